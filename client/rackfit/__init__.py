@@ -1,0 +1,1 @@
+"""Placement and quota for shared CPU and GPU fleets, on Apache Kafka."""

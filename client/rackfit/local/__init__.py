@@ -1,0 +1,1 @@
+"""Kafka and the services on this machine, for trying rackfit and for tests."""

@@ -1,0 +1,1 @@
+"""The shell that both services share, and the only code that talks to Kafka."""

@@ -1,0 +1,101 @@
+"""Creating missing topics, and refusing ones whose settings could lose or reorder records."""
+
+import asyncio
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Final
+
+from aiokafka import errors
+from aiokafka.admin import AIOKafkaAdminClient, NewTopic
+from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
+
+from rackfit_bus.clients import REQUEST_TIMEOUT_S, Cluster
+from rackfit_bus.topics import Topic
+from rackfit_proto.errors import RackfitError
+
+_MAX_REPLICAS: Final = 3
+_MIN_MESSAGE_BYTES: Final = 1 << 20
+
+
+class UnsafeTopicError(RackfitError):
+    pass
+
+
+async def ensure_topics(cluster: Cluster, topics: Sequence[Topic]) -> None:
+    names = [topic.name for topic in topics]
+    async with cluster.admin() as admin, asyncio.timeout(REQUEST_TIMEOUT_S):
+        # Describing a missing topic can create it with the broker's defaults, so list first.
+        present = set(await admin.list_topics())
+        if missing := [topic for topic in topics if topic.name not in present]:
+            await _create(admin, missing)
+            while not set(names) <= set(await admin.list_topics()):
+                await asyncio.sleep(0.02)
+        layouts = {each["topic"]: each["partitions"] for each in await admin.describe_topics(names)}
+        settings = await _settings(admin, names)
+    faults = [
+        f"{topic.name} {fault}"
+        for topic in topics
+        for fault in _faults(topic, layouts[topic.name], settings[topic.name])
+    ]
+    if faults:
+        raise UnsafeTopicError(f"Unsafe topic settings: {'; '.join(faults)}.")
+
+
+async def _create(admin: AIOKafkaAdminClient, topics: Sequence[Topic]) -> None:
+    replicas = min(_MAX_REPLICAS, len((await admin.describe_cluster())["brokers"]))
+    common = {
+        "min.insync.replicas": "2" if replicas == _MAX_REPLICAS else "1",
+        "unclean.leader.election.enable": "false",
+        "max.message.bytes": str(_MIN_MESSAGE_BYTES + 12),  # Kafka's own default.
+    }
+    wanted = [
+        NewTopic(
+            topic.name,
+            num_partitions=1,
+            replication_factor=replicas,
+            topic_configs={**common, "cleanup.policy": _policy(topic), **topic.settings},
+        )
+        for topic in topics
+    ]
+    for name, code, message in (await admin.create_topics(wanted)).topic_errors:
+        if code != errors.TopicAlreadyExistsError.errno:
+            _raise_for(code, f"create the topic {name}", message)
+
+
+async def _settings(admin: AIOKafkaAdminClient, names: list[str]) -> dict[str, dict[str, str]]:
+    resources = [ConfigResource(ConfigResourceType.TOPIC, name) for name in names]
+    settings = {}
+    for response in await admin.describe_configs(resources):
+        for code, message, _, name, entries in response.resources:
+            _raise_for(code, f"describe the topic {name}", message)
+            settings[name] = {key: value for key, value, *_ in entries}
+    return settings
+
+
+def _raise_for(code: int, action: str, message: str | None) -> None:
+    error = errors.for_code(code)
+    if error is errors.NoError:
+        return
+    if error.retriable:
+        raise error(message)
+    raise RackfitError(f"Kafka refused to {action}: {message or error.__name__}")
+
+
+def _policy(topic: Topic) -> str:
+    return "compact" if topic.compacted else "delete"
+
+
+def _faults(
+    topic: Topic, partitions: Sequence[Mapping[str, Any]], settings: Mapping[str, str]
+) -> Iterator[str]:
+    if not partitions:
+        raise errors.LeaderNotAvailableError(topic.name)
+    if len(partitions) > 1:
+        yield f"has {len(partitions)} partitions, and needs exactly 1"
+    if settings["cleanup.policy"] != _policy(topic):
+        yield f"has cleanup.policy={settings['cleanup.policy']}, and needs {_policy(topic)}"
+    if int(settings["max.message.bytes"]) < _MIN_MESSAGE_BYTES:
+        yield f"needs max.message.bytes of at least {_MIN_MESSAGE_BYTES}"
+    if settings["unclean.leader.election.enable"] == "true":
+        yield "needs unclean.leader.election.enable=false"
+    if len(partitions[0]["replicas"]) >= _MAX_REPLICAS and settings["min.insync.replicas"] == "1":
+        yield "needs min.insync.replicas of at least 2"

@@ -1,0 +1,61 @@
+"""Repairs to aiokafka 0.15.0. Each has a test on a real broker that fails without it."""
+
+from typing import Any, SupportsIndex
+
+from aiokafka.consumer import fetcher
+from aiokafka.producer.transaction_manager import TransactionManager
+from aiokafka.record.control_record import ABORT_MARKER, ControlRecord
+from aiokafka.record.default_records import DefaultRecordBatch, _DefaultRecordBatchPy
+from aiokafka.record.memory_records import _MemoryRecordsPy
+
+
+def _contains_abort_marker(_records: Any, batch: Any) -> bool:
+    """The cleaner can leave a marker's batch empty, on which the original raises for ever."""
+    marker = next(batch, None)
+    return marker is not None and ControlRecord.parse(marker.key) == ABORT_MARKER
+
+
+def _increment_sequence_number(manager: Any, partition: Any, increment: int) -> None:
+    """After 2^31-1 the broker expects 0; the original goes negative."""
+    numbers = manager._sequence_numbers
+    numbers[partition] = (numbers[partition] + increment) % 2**31
+
+
+class _LenientBytes(bytearray):
+    """A buffer whose slices decode with U+FFFD in place of what is not UTF-8."""
+
+    def __getitem__(self, index: SupportsIndex | slice) -> Any:
+        item = super().__getitem__(index)
+        return _LenientBytes(item) if isinstance(item, bytearray) else item
+
+    def decode(self, encoding: str = "utf-8", errors: str = "replace") -> str:
+        return super().decode(encoding, errors)
+
+
+class _LenientBatch(_DefaultRecordBatchPy):  # type: ignore[misc]
+    _buffer: bytearray
+
+    def _maybe_uncompress(self) -> None:
+        super()._maybe_uncompress()
+        self._buffer = _LenientBytes(self._buffer)
+
+
+class _Batches(_MemoryRecordsPy):  # type: ignore[misc]
+    """The broker takes any bytes as a header's key, and one such record would block its topic."""
+
+    def next_batch(self) -> Any:
+        raw = self._next_slice
+        batch = super().next_batch()
+        if isinstance(batch, DefaultRecordBatch):
+            try:
+                for _ in DefaultRecordBatch(raw):
+                    pass
+            except UnicodeDecodeError:
+                return _LenientBatch(raw)
+        return batch
+
+
+def install() -> None:
+    fetcher.PartitionRecords._contains_abort_marker = _contains_abort_marker
+    fetcher.MemoryRecords = _Batches
+    TransactionManager.increment_sequence_number = _increment_sequence_number

@@ -1,0 +1,82 @@
+"""Request and reply over two topics, for gRPC handlers and the command line."""
+
+import asyncio
+import uuid
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from aiokafka import AIOKafkaProducer
+
+from rackfit_bus.clients import Cluster
+from rackfit_bus.reader import TopicReader, end_offsets, open_reader
+from rackfit_bus.records import CORRELATION_ID, Outgoing, Record, check_input
+from rackfit_bus.topics import Topic
+
+
+class Caller:
+    def __init__(self, producer: AIOKafkaProducer, requests: Topic, replies: TopicReader) -> None:
+        self._producer = producer
+        self._requests = requests
+        self._waiting: dict[bytes | None, asyncio.Future[Record]] = {}
+        self.following = asyncio.create_task(self._follow(replies))
+
+    async def send(self, request: Outgoing) -> asyncio.Future[Record]:
+        """Requests reach the topic in the order of these calls. Cancel the future to give up."""
+        if self.following.done():
+            self.following.result()
+        correlation_id = uuid.uuid4().hex.encode()
+        request = request._replace(headers=[*request.headers, (CORRELATION_ID, correlation_id)])
+        answer = self._waiting[correlation_id] = asyncio.get_running_loop().create_future()
+        answer.add_done_callback(lambda _: self._waiting.pop(correlation_id))
+        try:
+            delivery = await produce(self._producer, self._requests, request)
+        except BaseException:
+            answer.cancel()
+            raise
+        delivery.add_done_callback(lambda _: _pass_on_failure(delivery, answer))
+        return answer
+
+    async def _follow(self, replies: TopicReader) -> None:
+        try:
+            while True:
+                await replies.fetch()
+                while replies.fetched:
+                    reply = replies.fetched.popleft()
+                    answer = self._waiting.get(reply.header(CORRELATION_ID))
+                    if answer and not answer.done():
+                        answer.set_result(reply)
+        except Exception as error:
+            for answer in self._waiting.values():
+                if not answer.done():
+                    answer.set_exception(error)
+            raise
+
+
+def _pass_on_failure(delivery: asyncio.Future[object], answer: asyncio.Future[Record]) -> None:
+    error = None if delivery.cancelled() else delivery.exception()
+    if error and not answer.done():
+        answer.set_exception(error)
+
+
+async def produce(
+    producer: AIOKafkaProducer, topic: Topic, record: Outgoing
+) -> asyncio.Future[object]:
+    """The future ends when the broker has acknowledged the record."""
+    check_input(record)
+    delivery: asyncio.Future[object] = await producer.send(
+        topic.name, record.value, record.key, partition=0, headers=list(record.headers)
+    )
+    return delivery
+
+
+@asynccontextmanager
+async def open_caller(cluster: Cluster, requests: Topic, replies: Topic) -> AsyncIterator[Caller]:
+    async with cluster.consumer() as probe:
+        end = (await end_offsets(probe, [replies.name]))[replies.name]
+    async with cluster.producer() as producer, open_reader(cluster, replies.name, end) as reader:
+        caller = Caller(producer, requests, reader)
+        try:
+            yield caller
+        finally:
+            caller.following.cancel()
+            await asyncio.gather(caller.following, return_exceptions=True)

@@ -1,0 +1,127 @@
+"""Reading the committed records of one topic, from an offset that the caller keeps."""
+
+import asyncio
+from collections import deque
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from typing import Final
+
+from aiokafka import AIOKafkaConsumer, TopicPartition
+from aiokafka.errors import OffsetOutOfRangeError
+
+from rackfit_bus.clients import Cluster
+from rackfit_bus.records import Record
+from rackfit_proto.errors import RackfitError
+
+_IDLE_POLL_MS: Final = 1000
+_MARKER_POLL_S: Final = 0.002
+
+
+class LostInputError(RackfitError):
+    pass
+
+
+class TopicReader:
+    """Each has a connection of its own, so that one topic's long poll never delays another's."""
+
+    def __init__(self, consumer: AIOKafkaConsumer, topic: str, offset: int) -> None:
+        self.topic = topic
+        self.fetched: deque[Record] = deque()
+        self._consumer = consumer
+        self._partition = TopicPartition(topic, 0)
+        self._position = offset
+        self._fetching: asyncio.Task[None] | None = None
+
+    @property
+    def next_offset(self) -> int:
+        """Where to start again so as to see every record not yet taken from `fetched`."""
+        return self.fetched[0].offset if self.fetched else self._position
+
+    def fetch(self) -> asyncio.Task[None]:
+        """A task that ends when more has been fetched, or after a second with nothing."""
+        if self._fetching and self._fetching.done():
+            self._fetching.result()
+            self._fetching = None
+        self._fetching = self._fetching or asyncio.create_task(self._fetch())
+        return self._fetching
+
+    async def read_until(self, end_offset: int) -> AsyncIterator[Record]:
+        while True:
+            while self.fetched:
+                yield self.fetched.popleft()
+            if await self._advance(end_offset) and not self.fetched:
+                return
+
+    async def fetch_until(self, end_offset: int) -> None:
+        while not await self._advance(end_offset):
+            pass
+
+    async def _advance(self, end_offset: int) -> bool:
+        # Markers and aborted records move the position and wake nobody, hence the polling.
+        if self._position < end_offset:
+            await asyncio.wait([self.fetch()], timeout=_MARKER_POLL_S)
+            self._position = await self._consumer.position(self._partition)
+        return self._position >= end_offset
+
+    async def _fetch(self) -> None:
+        try:
+            batches = await self._consumer.getmany(timeout_ms=_IDLE_POLL_MS)
+        except OffsetOutOfRangeError:
+            raise LostInputError(
+                f"{self.topic} no longer holds offset {self._position}, the next to be read: "
+                "retention deleted unread records, or the topic was made again."
+            ) from None
+        self.fetched.extend(
+            Record(each.key, each.value, each.headers, each.topic, each.offset, each.timestamp)
+            for each in batches.get(self._partition, ())
+        )
+        self._position = await self._consumer.position(self._partition)
+
+    async def close(self) -> None:
+        if self._fetching:
+            self._fetching.cancel()
+            await asyncio.gather(self._fetching, return_exceptions=True)
+
+
+@asynccontextmanager
+async def open_reader(
+    cluster: Cluster, topic: str, offset: int | None = None
+) -> AsyncIterator[TopicReader]:
+    """Read from `offset`, or else from the topic's first record."""
+    partition = TopicPartition(topic, 0)
+    async with cluster.consumer() as consumer:
+        consumer.assign([partition])
+        if offset is None:
+            offset = (await consumer.beginning_offsets([partition]))[partition]
+        consumer.seek(partition, offset)
+        reader = TopicReader(consumer, topic, offset)
+        try:
+            yield reader
+        finally:
+            await reader.close()
+
+
+async def end_offsets(consumer: AIOKafkaConsumer, topics: Sequence[str]) -> dict[str, int]:
+    """A `committed` consumer's ends stop at the oldest open transaction; another's do not."""
+    ends = await consumer.end_offsets([TopicPartition(topic, 0) for topic in topics])
+    return {partition.topic: offset for partition, offset in ends.items()}
+
+
+async def read_all(cluster: Cluster, topic: str, *, wait: bool = True) -> AsyncIterator[Record]:
+    """Every committed record so far. Unless `wait`, stop at the oldest open transaction."""
+    async with cluster.consumer(committed=not wait) as probe:
+        end = (await end_offsets(probe, [topic]))[topic]
+    async with open_reader(cluster, topic) as reader:
+        async for record in reader.read_until(end):
+            yield record
+
+
+async def read_table(cluster: Cluster, topic: str, *, wait: bool = True) -> dict[bytes, Record]:
+    """The latest record of each key of a compacted topic, less the deleted keys."""
+    table: dict[bytes, Record] = {}
+    async for record in read_all(cluster, topic, wait=wait):
+        if record.value is None:
+            table.pop(record.key or b"", None)
+        else:
+            table[record.key or b""] = record
+    return table

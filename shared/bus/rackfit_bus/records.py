@@ -1,0 +1,80 @@
+"""Kafka records as the rest of rackfit sees them, and the headers that it knows."""
+
+from collections.abc import Sequence
+from typing import Final, NamedTuple, TypeVar
+
+from google.protobuf.message import DecodeError, Message
+
+from rackfit_proto.errors import InvalidInputError
+
+Headers = Sequence[tuple[str, bytes | None]]
+M = TypeVar("M", bound=Message)
+
+TYPE: Final = "rackfit-type"
+FORMAT: Final = "rackfit-format"
+CAUSE: Final = "rackfit-cause"
+SOURCE: Final = "rackfit-source"
+CORRELATION_ID: Final = "kafka_correlationId"
+TRACEPARENT: Final = "traceparent"
+EVENT_HEADERS: Final[Headers] = ((TYPE, b"event"),)
+
+# Kafka's default limit is 1 MiB and a little. An input stays far enough below it to fit in the
+# journal or the dead letters with what they add.
+MAX_OUTPUT_BYTES: Final = 1_047_000
+MAX_INPUT_BYTES: Final = 1_040_000
+MAX_ECHOED_HEADER_BYTES: Final = 1024
+_HEADER_OVERHEAD_BYTES: Final = 6
+
+
+class Outgoing(NamedTuple):
+    key: bytes | None
+    value: bytes | None
+    headers: Headers = ()
+
+
+class Record(NamedTuple):
+    key: bytes | None
+    value: bytes | None
+    headers: Headers
+    topic: str
+    offset: int
+    timestamp_ms: int
+
+    def header(self, name: str) -> bytes | None:
+        """Headers may repeat, and the last one counts."""
+        return next((value for key, value in reversed(self.headers) if key == name), None)
+
+    def echo(self) -> Headers:
+        """The headers that the direct answer carries back."""
+        return [
+            (name, value)
+            for name, value in dict(self.headers).items()
+            if name in (CORRELATION_ID, TRACEPARENT) and value is not None
+        ]
+
+    def parse(self, message_type: type[M]) -> M:
+        name = message_type.__name__
+        if self.value is None:
+            raise InvalidInputError(f"The record has no value; it should hold a protobuf {name}.")
+        try:
+            return message_type.FromString(self.value)
+        except DecodeError:
+            raise InvalidInputError(f"The value is not a protobuf {name}.") from None
+
+
+def size_of(record: Record | Outgoing) -> int:
+    size = len(record.key or b"") + len(record.value or b"")
+    for key, value in record.headers:
+        size += len(key.encode()) + len(value or b"") + _HEADER_OVERHEAD_BYTES
+    return size
+
+
+def check_input(record: Record | Outgoing) -> None:
+    """Refuse, before anything changes, a record whose outputs could be too large to commit."""
+    if (size := size_of(record)) > MAX_INPUT_BYTES:
+        raise InvalidInputError(f"The record is {size} bytes; the limit is {MAX_INPUT_BYTES}.")
+    for key, value in record.headers:
+        if len(value or b"") > MAX_ECHOED_HEADER_BYTES and key in (CORRELATION_ID, TRACEPARENT):
+            raise InvalidInputError(
+                f"The header {key} is longer than the limit of {MAX_ECHOED_HEADER_BYTES} bytes."
+            )

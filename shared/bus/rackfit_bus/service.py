@@ -1,0 +1,44 @@
+"""What a service gives the loop in order to be run by it."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from rackfit_bus.outbox import Outbox
+from rackfit_bus.records import Record
+from rackfit_bus.topics import Topic
+
+
+class Machine(Protocol):
+    """A core, with the code that turns records into its events and its outputs into records."""
+
+    def activate(self, now_ns: int, outbox: Outbox) -> None:
+        """Called once, after the restore and before any input."""
+
+    def handle(self, record: Record, now_ns: int, outbox: Outbox) -> None:
+        """Raise `InvalidInputError`, having changed nothing, to make the record a dead letter."""
+
+    def next_deadline_ns(self) -> int | None: ...
+
+    def tick(self, now_ns: int, outbox: Outbox) -> None:
+        """Called when the next deadline has come."""
+
+    def take_changes(self) -> Iterable[tuple[str, bytes | None]]:
+        """The state records that changed since the last call; None deletes one."""
+
+
+@dataclass(frozen=True)
+class Service:
+    transactional_id: str
+    transaction_timeout_s: int
+    requests: Topic
+    feeds: Sequence[Topic]  # Read to their end before any request is decided.
+    outputs: Sequence[Topic]
+    dead_letters: Topic
+    state: Topic
+    state_format: int
+    restore: Callable[[Mapping[str, bytes]], Machine]
+
+    @property
+    def topics(self) -> list[Topic]:
+        return [self.requests, *self.feeds, *self.outputs, self.dead_letters, self.state]

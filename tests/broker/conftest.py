@@ -1,0 +1,51 @@
+import asyncio
+import os
+import uuid
+from contextlib import contextmanager
+
+import pytest
+
+from rackfit.local.broker import Broker
+from rackfit.local.jars import MissingToolError, find_jars, find_java
+
+EAGER_CLEANER = {"log.cleaner.backoff.ms": "100", "log.initial.task.delay.ms": "0"}
+
+
+@pytest.fixture(scope="session", autouse=True)
+def java():
+    try:
+        find_java()
+        find_jars()
+    except MissingToolError as error:
+        if os.environ.get("CI") == "true":
+            pytest.fail(f"CI must run the broker's tests. {error}", pytrace=False)
+        pytest.skip(str(error))
+
+
+@contextmanager
+def running_broker(folder):
+    broker = Broker(folder, settings=EAGER_CLEANER)
+    try:
+        asyncio.run(broker.wait_until_ready())
+        yield broker
+    finally:
+        broker.kill()
+
+
+@pytest.fixture(scope="session")
+def cluster(java, tmp_path_factory):
+    with running_broker(tmp_path_factory.mktemp("broker")) as broker:
+        yield broker.cluster
+
+
+@pytest.fixture
+def own_broker(tmp_path):
+    """For a test that stops the broker, or that spoils the QoS topics."""
+    with running_broker(tmp_path / "broker") as broker:
+        yield broker
+
+
+@pytest.fixture
+def name():
+    """A topic, pool or QoS name that no other test uses."""
+    return f"t{uuid.uuid4().hex[:12]}"
