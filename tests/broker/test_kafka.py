@@ -6,6 +6,7 @@ import pytest
 from aiokafka import TopicPartition
 from aiokafka.consumer import fetcher
 from aiokafka.errors import InvalidProducerEpoch, MessageSizeTooLargeError, ProducerFenced
+from aiokafka.producer import message_accumulator
 from aiokafka.record.default_records import _DefaultRecordBatchBuilderPy
 
 from rackfit_bus.admin import ensure_topics
@@ -146,7 +147,13 @@ class NotUtf8(str):
 
 
 @pytest.mark.parametrize("codec", range(5), ids=["none", "gzip", "snappy", "lz4", "zstd"])
-async def test_a_header_key_that_is_not_utf8_loses_nothing_of_its_batch(cluster, topic, codec):
+async def test_a_header_key_that_is_not_utf8_loses_nothing_of_its_batch(
+    cluster, topic, codec, monkeypatch
+):
+    # The compiled builder would insist on UTF-8.
+    monkeypatch.setattr(
+        message_accumulator, "DefaultRecordBatchBuilder", _DefaultRecordBatchBuilderPy
+    )
     sent = [b"before" * 50, b"odd" * 50, b"after" * 50]
     async with cluster.producer() as producer:
         batch = producer.create_batch()

@@ -1,5 +1,6 @@
 """A child process whose output goes to a log file."""
 
+import os
 import subprocess
 from collections.abc import Sequence
 from pathlib import Path
@@ -21,8 +22,12 @@ class Child:
     def start(self) -> None:
         with self.log.open("ab") as output:
             self._log_start = output.tell()
+            # Its flags are complete; a variable meant for this process must not add to them.
+            env = {
+                key: value for key, value in os.environ.items() if not key.startswith("RACKFIT_")
+            }
             self.process = subprocess.Popen(
-                self._command, stdin=subprocess.DEVNULL, stdout=output, stderr=output
+                self._command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, env=env
             )
 
     def output(self) -> str:

@@ -40,6 +40,17 @@ async def ensure_topics(cluster: Cluster, topics: Sequence[Topic]) -> None:
         raise UnsafeTopicError(f"Unsafe topic settings: {'; '.join(faults)}.")
 
 
+async def require_topics(cluster: Cluster, topics: Sequence[Topic]) -> None:
+    """For clients, which create nothing: a missing topic is most likely a misspelt pool."""
+    async with cluster.consumer() as consumer:
+        present = await consumer.topics()
+    if missing := [topic.name for topic in topics if topic.name not in present]:
+        raise RackfitError(
+            f"There is no topic {missing[0]} at {cluster.bootstrap}. "
+            "The service that owns it creates it when it first starts."
+        )
+
+
 async def _create(admin: AIOKafkaAdminClient, topics: Sequence[Topic]) -> None:
     replicas = min(_MAX_REPLICAS, len((await admin.describe_cluster())["brokers"]))
     common = {

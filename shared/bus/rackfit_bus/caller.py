@@ -3,11 +3,12 @@
 import asyncio
 import uuid
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 
 from aiokafka import AIOKafkaProducer
 
-from rackfit_bus.clients import Cluster
+from rackfit_bus.admin import require_topics
+from rackfit_bus.clients import KAFKA_FAILURES, Cluster
 from rackfit_bus.reader import TopicReader, end_offsets, open_reader
 from rackfit_bus.records import CORRELATION_ID, Outgoing, Record, check_input
 from rackfit_bus.topics import Topic
@@ -71,6 +72,7 @@ async def produce(
 
 @asynccontextmanager
 async def open_caller(cluster: Cluster, requests: Topic, replies: Topic) -> AsyncIterator[Caller]:
+    await require_topics(cluster, [requests, replies])
     async with cluster.consumer() as probe:
         end = (await end_offsets(probe, [replies.name]))[replies.name]
     async with cluster.producer() as producer, open_reader(cluster, replies.name, end) as reader:
@@ -80,3 +82,30 @@ async def open_caller(cluster: Cluster, requests: Topic, replies: Topic) -> Asyn
         finally:
             caller.following.cancel()
             await asyncio.gather(caller.following, return_exceptions=True)
+
+
+class LastingCaller:
+    """Connects at the first call, and again at the first after a failure."""
+
+    def __init__(self, cluster: Cluster, requests: Topic, replies: Topic) -> None:
+        self._route = cluster, requests, replies
+        self._caller: Caller | None = None
+        self._open = AsyncExitStack()
+        self._opening = asyncio.Lock()
+
+    async def call(self, request: Outgoing) -> Record:
+        async with self._opening:
+            if self._caller is None or self._caller.following.done():
+                await self.close()
+                self._caller = await self._open.enter_async_context(open_caller(*self._route))
+            caller = self._caller
+        try:
+            return await (await caller.send(request))
+        except KAFKA_FAILURES:
+            if self._caller is caller:
+                self._caller = None
+            raise
+
+    async def close(self) -> None:
+        self._caller = None
+        await self._open.aclose()

@@ -37,11 +37,14 @@ class Cluster:
             if not host or not port.isdecimal() or int(port) > 0xFFFF:
                 raise InvalidInputError(f"The broker address {quoted(address)} is not HOST:PORT.")
 
-    def consumer(self, *, committed: bool = True) -> AbstractAsyncContextManager[AIOKafkaConsumer]:
+    def consumer(
+        self, *, committed: bool = True, rewind: bool = False
+    ) -> AbstractAsyncContextManager[AIOKafkaConsumer]:
+        """An offset that the topic does not hold is an error, or with `rewind` its first record."""
         consumer = AIOKafkaConsumer(
             **self._common(),
             isolation_level="read_committed" if committed else "read_uncommitted",
-            auto_offset_reset="none",
+            auto_offset_reset="earliest" if rewind else "none",
             enable_auto_commit=False,
         )
         return _running(consumer, consumer.stop, consumer._client.close)

@@ -1,7 +1,8 @@
 """A service's inputs, in the order that it must decide them."""
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping, Sequence
+import re
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Final
 
@@ -25,20 +26,32 @@ class Inbox:
     """
 
     def __init__(
-        self, requests: TopicReader, feeds: Sequence[TopicReader], probe: AIOKafkaConsumer
+        self,
+        requests: TopicReader,
+        feeds: Sequence[TopicReader],
+        probe: AIOKafkaConsumer,
+        open_followed: Callable[[str], Awaitable[TopicReader]],
     ) -> None:
         self._requests = requests
         self._feeds = feeds
+        self._followed: dict[str, TopicReader] = {}
         self._readers = [*feeds, requests]
         self._probe = probe
+        self._open_followed = open_followed
 
     def offsets(self) -> dict[str, int]:
         return {reader.topic: reader.next_offset for reader in self._readers}
 
+    async def follow(self, pattern: re.Pattern[str]) -> None:
+        for topic in sorted(await self._probe.topics()):
+            if topic not in self._followed and pattern.fullmatch(topic):
+                self._followed[topic] = await self._open_followed(topic)
+                self._readers.append(self._followed[topic])
+
     async def take(self, wait_s: float) -> list[Record]:
         """The next batch; empty if nothing came in time."""
-        if not any(reader.fetched for reader in self._readers):
-            fetches = [reader.fetch() for reader in self._readers]
+        fetches = [reader.fetch() for reader in self._readers if not reader.fetched]
+        if len(fetches) == len(self._readers):
             await asyncio.wait(fetches, timeout=wait_s, return_when=asyncio.FIRST_COMPLETED)
         # Requests that are fetched while the feeds catch up wait for the next batch.
         cleared = len(self._requests.fetched)
@@ -47,6 +60,8 @@ class Inbox:
         batch = self._take_feeds()
         for _ in range(min(cleared, MAX_BATCH_RECORDS - len(batch))):
             batch.append(self._requests.fetched.popleft())
+        for reader in self._followed.values():
+            batch += (reader.fetched.popleft() for _ in range(len(reader.fetched)))
         return batch
 
     async def _catch_up(self) -> None:
@@ -76,4 +91,10 @@ async def open_inbox(
             for topic in (requests, *feeds)
         ]
         probe = await stack.enter_async_context(cluster.consumer(committed=False))
-        yield Inbox(readers[0], readers[1:], probe)
+
+        async def open_followed(topic: str) -> TopicReader:
+            # Their records are totals, so reading one again does no harm.
+            reader = open_reader(cluster, topic, offsets.get(topic), rewind=True)
+            return await stack.enter_async_context(reader)
+
+        yield Inbox(readers[0], readers[1:], probe, open_followed)

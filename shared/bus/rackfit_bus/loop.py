@@ -15,14 +15,13 @@ from rackfit_bus.admin import ensure_topics
 from rackfit_bus.clients import KAFKA_FAILURES, REQUEST_TIMEOUT_S, Cluster
 from rackfit_bus.inbox import Inbox, open_inbox
 from rackfit_bus.outbox import Outbox
-from rackfit_bus.reader import read_table
-from rackfit_bus.records import FORMAT, Record, check_input
+from rackfit_bus.records import NewerFormatError, Record, check_input, format_headers
 from rackfit_bus.service import Machine, Service
+from rackfit_bus.state import CHECKPOINT_KEY, read_state
 from rackfit_proto.errors import InvalidInputError, RackfitError
 from rackfit_proto.state_pb2 import Checkpoint
 from rackfit_proto.units import SECOND_NS
 
-_CHECKPOINT_KEY: Final = "checkpoint"
 # An idle service commits too, or it would never learn that it was fenced or that Kafka is gone.
 _HEARTBEAT_S: Final = 3.0
 _FIRST_BACKOFF_S: Final = 0.1
@@ -33,10 +32,6 @@ log = structlog.get_logger()
 
 
 class DeposedError(RackfitError):
-    pass
-
-
-class NewerFormatError(RackfitError):
     pass
 
 
@@ -105,7 +100,11 @@ class Loop:
                 self._backoff_s = _FIRST_BACKOFF_S
                 await self._on_active(True)
                 log.info("ready")
+                next_look = 0.0
                 while True:
+                    if service.followed and time.monotonic() >= next_look:
+                        await inbox.follow(service.followed)
+                        next_look = time.monotonic() + _HEARTBEAT_S
                     await self._commit(producer, machine, inbox, await self._decide(machine, inbox))
 
     async def _decide(self, machine: Machine, inbox: Inbox) -> Outbox:
@@ -130,6 +129,8 @@ class Loop:
             machine.handle(record, time.time_ns(), outbox)
         except InvalidInputError as error:
             outbox.dead_letter(record, str(error))
+        except NewerFormatError:
+            raise
         except Exception as error:
             # A fault of ours. Stopping would only meet the same record after every restart.
             self._poisoned[record.topic, record.offset] = f"rackfit failed on it: {error!r}"
@@ -140,11 +141,11 @@ class Loop:
     ) -> None:
         """Outputs, changed state and input offsets are published together, or not at all."""
         service = self._service
-        headers = [(FORMAT, b"%d" % service.state_format)]
-        for key, value in machine.take_changes():
+        headers = format_headers(service.state_format)
+        for key, value in machine.end_batch(outbox):
             outbox.add(service.state, key.encode(), value, headers)
         checkpoint = Checkpoint(offsets=inbox.offsets(), writer=self._writer)
-        outbox.add(service.state, _CHECKPOINT_KEY.encode(), checkpoint.SerializeToString(), headers)
+        outbox.add(service.state, CHECKPOINT_KEY.encode(), checkpoint.SerializeToString(), headers)
         timeout_s = max(REQUEST_TIMEOUT_S, service.transaction_timeout_s)
         async with self._committing, asyncio.timeout(timeout_s):
             await outbox.commit(producer)
@@ -152,20 +153,13 @@ class Loop:
                 getattr(log, level)(event, **fields)
 
     async def _read_state(self, *, wait: bool) -> tuple[Checkpoint, dict[str, bytes]]:
-        topic, known = self._service.state.name, self._service.state_format
-        state = {}
-        for key, record in (await read_table(self._cluster, topic, wait=wait)).items():
-            written = record.header(FORMAT) or b"none"
-            if not written.isdigit() or int(written) > known:
-                raise NewerFormatError(
-                    f"{topic} holds a record of format {written.decode(errors='replace')}, and this "
-                    f"rackfit reads up to format {known}. Run the release that wrote it."
-                )
-            state[key.decode()] = record.value or b""
-        return Checkpoint.FromString(state.pop(_CHECKPOINT_KEY, b"")), state
+        state = await read_state(
+            self._cluster, self._service.state, self._service.state_format, wait=wait
+        )
+        return Checkpoint.FromString(state.pop(CHECKPOINT_KEY, b"")), state
 
     async def _check_not_deposed(self) -> None:
-        """A transaction that timed out looks like a fence too; the checkpoint tells which it was."""
+        """A transaction that timed out looks like a fence too; the checkpoint tells them apart."""
         checkpoint, _ = await self._read_state(wait=False)
         if checkpoint.writer not in ("", self._writer):
             raise DeposedError(

@@ -37,8 +37,8 @@ class Outbox:
             raise ValueError(f"a record for {topic.name} is too large to commit")
         self.records[topic.name].append(record)
 
-    def log(self, event: str, cause: Record | None, level: str = "info", **fields: object) -> None:
-        if cause and (correlation_id := cause.header(CORRELATION_ID)) is not None:
+    def log(self, event: str, about: Record | None, level: str = "info", **fields: object) -> None:
+        if about and (correlation_id := about.header(CORRELATION_ID)) is not None:
             fields["correlation_id"] = correlation_id[:_CUT_BYTES].decode(errors="backslashreplace")
         self.log_lines.append((level, event, fields))
 

@@ -85,11 +85,11 @@ class TopicReader:
 
 @asynccontextmanager
 async def open_reader(
-    cluster: Cluster, topic: str, offset: int | None = None
+    cluster: Cluster, topic: str, offset: int | None = None, *, rewind: bool = False
 ) -> AsyncIterator[TopicReader]:
     """Read from `offset`, or else from the topic's first record."""
     partition = TopicPartition(topic, 0)
-    async with cluster.consumer() as consumer:
+    async with cluster.consumer(rewind=rewind) as consumer:
         consumer.assign([partition])
         if offset is None:
             offset = (await consumer.beginning_offsets([partition]))[partition]

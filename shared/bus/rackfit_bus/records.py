@@ -5,7 +5,7 @@ from typing import Final, NamedTuple, TypeVar
 
 from google.protobuf.message import DecodeError, Message
 
-from rackfit_proto.errors import InvalidInputError
+from rackfit_proto.errors import InvalidInputError, RackfitError, quoted
 
 Headers = Sequence[tuple[str, bytes | None]]
 M = TypeVar("M", bound=Message)
@@ -24,6 +24,10 @@ MAX_OUTPUT_BYTES: Final = 1_047_000
 MAX_INPUT_BYTES: Final = 1_040_000
 MAX_ECHOED_HEADER_BYTES: Final = 1024
 _HEADER_OVERHEAD_BYTES: Final = 6
+
+
+class NewerFormatError(RackfitError):
+    pass
 
 
 class Outgoing(NamedTuple):
@@ -52,6 +56,12 @@ class Record(NamedTuple):
             if name in (CORRELATION_ID, TRACEPARENT) and value is not None
         ]
 
+    def key_text(self) -> str:
+        try:
+            return (self.key or b"").decode()
+        except UnicodeDecodeError:
+            raise InvalidInputError("The key is not UTF-8 text.") from None
+
     def parse(self, message_type: type[M]) -> M:
         name = message_type.__name__
         if self.value is None:
@@ -60,6 +70,19 @@ class Record(NamedTuple):
             return message_type.FromString(self.value)
         except DecodeError:
             raise InvalidInputError(f"The value is not a protobuf {name}.") from None
+
+
+def format_headers(version: int) -> Headers:
+    return [(FORMAT, b"%d" % version)]
+
+
+def check_format(record: Record, known: int) -> None:
+    written = record.header(FORMAT) or b"none"
+    if not written.isdigit() or int(written) > known:
+        raise NewerFormatError(
+            f"{record.topic} holds a record of format {quoted(written.decode(errors='replace'))}, "
+            f"and this rackfit reads up to format {known}. Run the release that wrote it."
+        )
 
 
 def size_of(record: Record | Outgoing) -> int:

@@ -1,5 +1,6 @@
 """What a service gives the loop in order to be run by it."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
@@ -23,8 +24,8 @@ class Machine(Protocol):
     def tick(self, now_ns: int, outbox: Outbox) -> None:
         """Called when the next deadline has come."""
 
-    def take_changes(self) -> Iterable[tuple[str, bytes | None]]:
-        """The state records that changed since the last call; None deletes one."""
+    def end_batch(self, outbox: Outbox) -> Iterable[tuple[str, bytes | None]]:
+        """Gives the state records that changed since the last call; None deletes one."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,8 @@ class Service:
     state: Topic
     state_format: int
     restore: Callable[[Mapping[str, bytes]], Machine]
+    # Read as they come and as they appear. No request waits for them.
+    followed: re.Pattern[str] | None = None
 
     @property
     def topics(self) -> list[Topic]:

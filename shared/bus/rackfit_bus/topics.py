@@ -26,12 +26,16 @@ QOS_CHANGES: Final = Topic("rackfit.qos-changes", settings=_INPUT)
 QOS_RESULTS: Final = Topic("rackfit.qos-results")
 QOS_CATALOGUE: Final = Topic("rackfit.qos", compacted=True, settings=_FEED)
 QOS_STATE: Final = Topic("rackfit.qos-state", compacted=True, settings=_STATE)
+LEDGER: Final = Topic("rackfit.ledger", compacted=True, settings=_STATE)
 QOS_DEAD_LETTERS: Final = Topic("rackfit.qos-dead-letters")
+
+_POOL_NAME: Final = r"[A-Za-z0-9_-]{1,100}"
+ANY_POOLS_USAGE: Final = re.compile(rf"rackfit\.({_POOL_NAME})\.usage")
 
 
 class PoolTopics:
     def __init__(self, pool: str) -> None:
-        if not re.fullmatch(r"[A-Za-z0-9_-]{1,100}", pool):
+        if not re.fullmatch(_POOL_NAME, pool):
             raise InvalidInputError(
                 f"The pool name {quoted(pool)} must be 1 to 100 letters, digits, '-' or '_'."
             )

@@ -386,10 +386,32 @@ Global___Outcome: _TypeAlias = Outcome  # noqa: Y015
 class QosResult(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
+    class _Refusal:
+        ValueType = _typing.NewType("ValueType", _builtins.int)
+        V: _TypeAlias = ValueType  # noqa: Y015
+
+    class _RefusalEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[QosResult._Refusal.ValueType], _builtins.type):
+        DESCRIPTOR: _descriptor.EnumDescriptor
+        NONE: QosResult._Refusal.ValueType  # 0
+        INVALID: QosResult._Refusal.ValueType  # 1
+        NOT_FOUND: QosResult._Refusal.ValueType  # 2
+        ALREADY_EXISTS: QosResult._Refusal.ValueType  # 3
+        NOT_ALLOWED: QosResult._Refusal.ValueType  # 4
+
+    class Refusal(_Refusal, metaclass=_RefusalEnumTypeWrapper): ...
+    NONE: QosResult.Refusal.ValueType  # 0
+    INVALID: QosResult.Refusal.ValueType  # 1
+    NOT_FOUND: QosResult.Refusal.ValueType  # 2
+    ALREADY_EXISTS: QosResult.Refusal.ValueType  # 3
+    NOT_ALLOWED: QosResult.Refusal.ValueType  # 4
+
     NAMES_FIELD_NUMBER: _builtins.int
     ERROR_FIELD_NUMBER: _builtins.int
+    REFUSAL_FIELD_NUMBER: _builtins.int
     error: _builtins.str
     """Empty: the change was applied."""
+    refusal: Global___QosResult.Refusal.ValueType
+    """The kind of error, for a program."""
     @_builtins.property
     def names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
@@ -397,10 +419,11 @@ class QosResult(_message.Message):
         *,
         names: _abc.Iterable[_builtins.str] | None = ...,
         error: _builtins.str = ...,
+        refusal: Global___QosResult.Refusal.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "names", b"names"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "names", b"names", "refusal", b"refusal"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

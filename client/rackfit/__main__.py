@@ -1,0 +1,3 @@
+from rackfit.cli import app
+
+app(prog_name="rackfit")

@@ -1,0 +1,16 @@
+"""The `rackfit` command. Each command imports what it needs, so that the others start quickly."""
+
+import typer
+
+from rackfit.cli import logs, services
+from rackfit.cli.errors import reporting_errors
+
+app = typer.Typer(
+    help="Placement and quota for shared CPU and GPU fleets, on Apache Kafka.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+for command in logs.replay, logs.send, services.up, services.serve, services.health:
+    app.command()(reporting_errors(command))

@@ -1,0 +1,45 @@
+"""How a command fails: one sentence and an exit status, with no traceback."""
+
+import functools
+from collections.abc import Callable, Coroutine
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import typer
+
+if TYPE_CHECKING:
+    from rackfit_bus.clients import Cluster
+
+T = TypeVar("T")
+
+
+def reporting_errors(command: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(command)
+    def reporting(**given: Any) -> None:
+        from rackfit_proto.errors import InvalidInputError, RackfitError
+
+        try:
+            command(**given)
+        except RackfitError as error:
+            from rackfit.terminal import notice
+
+            notice(f"rackfit: {error}")
+            raise typer.Exit(2 if isinstance(error, InvalidInputError) else 1) from None
+
+    return reporting
+
+
+def with_kafka(cluster: "Cluster", work: Coroutine[Any, Any, T]) -> T:
+    import asyncio
+    import logging
+
+    from rackfit_bus.clients import KAFKA_FAILURES
+    from rackfit_proto.errors import RackfitError
+
+    logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
+    try:
+        return asyncio.run(work)
+    except KAFKA_FAILURES as error:
+        raise RackfitError(
+            f"Kafka at {cluster.bootstrap} cannot be used ({str(error) or 'it timed out'}). "
+            "Check --bootstrap; `rackfit up` starts a broker on this machine."
+        ) from None

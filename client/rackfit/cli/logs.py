@@ -1,0 +1,87 @@
+"""The commands that take an event log."""
+
+from rackfit.cli.errors import with_kafka
+from rackfit.cli.options import (
+    LOCAL_KAFKA,
+    AsJson,
+    Bootstrap,
+    Log,
+    PoolName,
+    PoolOptions,
+    Timeout,
+    with_pool_options,
+)
+
+
+@with_pool_options
+def replay(options: PoolOptions, log: Log, as_json: AsJson = False) -> None:
+    """Run an event log through both services' logic, with no broker."""
+    from rackfit.engine import Engine
+    from rackfit.eventlog import json_line, read_log
+
+    engine = Engine(options.settings())
+    outcomes = (outcome for _, event in read_log(log) for outcome in engine.apply(event))
+    if as_json:
+        for outcome in outcomes:
+            print(json_line(outcome))
+        return
+
+    from rackfit.report import Report
+    from rackfit_proto import Event, TaskRef
+
+    report = Report()
+    for outcome in outcomes:
+        report.add(outcome)
+    for name in report.waiting():
+        report.add(engine.apply(Event(status=TaskRef(task=name)))[-1])
+    report.show()
+
+
+def send(
+    log: Log,
+    bootstrap: Bootstrap = LOCAL_KAFKA,
+    pool: PoolName = "default",
+    as_json: AsJson = False,
+    timeout: Timeout = 60,
+) -> None:
+    """Produce an event log to a live stack, and show the answers."""
+    from rackfit.eventlog import json_line, read_log
+    from rackfit.files import at_line
+    from rackfit.report import Report
+    from rackfit.sender import Sender, route
+    from rackfit.terminal import notice
+    from rackfit_bus.clients import Cluster
+    from rackfit_bus.records import check_input
+    from rackfit_bus.topics import PoolTopics
+    from rackfit_proto import Event, TaskRef
+    from rackfit_proto.errors import InvalidInputError
+
+    cluster, topics = Cluster(bootstrap), PoolTopics(pool)
+    # The whole log is read first, so that a bad line sends nothing.
+    events = []
+    for line, event in read_log(log):
+        events.append(event)
+        try:
+            if routed := route(topics, event):
+                check_input(routed[1])
+            else:
+                kind = event.WhichOneof("kind") or "an empty event"
+                notice(f"Line {line} is not sent: only a replay takes {kind}.")
+        except InvalidInputError as error:
+            raise at_line(log, line, error) from None
+
+    async def run() -> None:
+        report = Report()
+        async with Sender(cluster, topics, timeout) as sender:
+            async for outcome in sender.send(enumerate(events, 1)):
+                if as_json:
+                    print(json_line(outcome))
+                else:
+                    report.add(outcome)
+            statuses = [(0, Event(status=TaskRef(task=name))) for name in report.waiting()]
+            async for outcome in sender.send(statuses):
+                report.add(outcome)
+        if not as_json:
+            report.show()
+
+    with_kafka(cluster, run())

@@ -1,0 +1,119 @@
+"""The flags that several commands share. Each has a RACKFIT_* variable."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+if TYPE_CHECKING:
+    from rackfit_proto import Settings
+
+
+def option(flag: str, text: str, **details: Any) -> Any:
+    variable = "RACKFIT_" + flag.split("/")[0].removeprefix("--").replace("-", "_").upper()
+    return typer.Option(flag, help=text, envvar=variable, **details)
+
+
+LOCAL_KAFKA = "127.0.0.1:9092"
+Log = Annotated[Path, typer.Argument(help="An event log; - is standard input.", metavar="LOG")]
+Bootstrap = Annotated[str, option("--bootstrap", "Kafka's address.", metavar="HOST:PORT")]
+PoolName = Annotated[str, option("--pool", "The pool.")]
+AsJson = Annotated[bool, option("--json", "Print JSON lines instead of a table.")]
+Timeout = Annotated[float, option("--timeout", "Seconds to wait for an answer.", min=0)]
+
+
+def _setting(flag: str, text: str, **details: Any) -> Any:
+    return option(flag, text, rich_help_panel="Pool settings", **details)
+
+
+def _count(flag: str, text: str) -> Any:
+    return _setting(flag, text, min=0, max=2**32 - 1, metavar="N")
+
+
+@dataclasses.dataclass(frozen=True)
+class PoolOptions:
+    policy: Annotated[
+        str | None,
+        _setting(
+            "--policy",
+            "least-allocated, most-allocated or pipego. By default most-allocated for the pool's "
+            "nodes, and least-allocated for inline nodes.",
+        ),
+    ] = None
+    pipego_config: Annotated[
+        Path | None, _setting("--pipego-config", "pipego's config file; implies --policy pipego.")
+    ] = None
+    safe: Annotated[
+        bool | None, _setting("--safe/--no-safe", "Hold a task that could overrun a budget.")
+    ] = None
+    fair_share: Annotated[
+        bool | None, _setting("--fair-share/--no-fair-share", "Order the queue by recent usage.")
+    ] = None
+    half_life: Annotated[
+        int | None, _count("--half-life", "Seconds in which usage halves; 7 days by default.")
+    ] = None
+    card_weight: Annotated[
+        int | None, _count("--card-weight", "CPUs that a card counts as in usage; 10 by default.")
+    ] = None
+    remember_seconds: Annotated[
+        int | None,
+        _count("--remember-seconds", "How long an ended task is known; 3600 by default."),
+    ] = None
+    remember_tasks: Annotated[
+        int | None, _count("--remember-tasks", "How many ended tasks are known; 200000 by default.")
+    ] = None
+
+    def settings(self) -> "Settings":
+        """Only what was given is present."""
+        from rackfit_placer.core import settings
+        from rackfit_proto import Settings
+
+        policy = self.policy or ("pipego" if self.pipego_config else None)
+        chosen = Settings(
+            policy=policy,
+            inlinePolicy=policy,
+            safe=self.safe,
+            fairShare=self.fair_share,
+            halfLifeSeconds=self.half_life,
+            cardWeight=self.card_weight,
+            rememberSeconds=self.remember_seconds,
+            rememberTasks=self.remember_tasks,
+        )
+        if self.pipego_config:
+            from rackfit.pipego_config import read_pipego_config
+            from rackfit.terminal import notice
+
+            chosen.pipego.CopyFrom(read_pipego_config(self.pipego_config))
+            for fetcher in chosen.pipego.fetchers:
+                notice(f"rackfit cannot honour the fetcher {fetcher!r}: nodes are taken as given.")
+        settings.changed(settings.DEFAULTS, chosen)
+        return chosen
+
+    def flags(self) -> list[str]:
+        flags = []
+        for name, value in dataclasses.asdict(self).items():
+            flag = name.replace("_", "-")
+            if isinstance(value, bool):
+                flags.append(f"--{flag}" if value else f"--no-{flag}")
+            elif value is not None:
+                flags.append(f"--{flag}={value}")
+        return flags
+
+
+def with_pool_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Shows typer the fields of `PoolOptions` in place of the first parameter, which takes them."""
+    shared = inspect.signature(PoolOptions).parameters
+    own = list(inspect.signature(command).parameters.values())[1:]
+
+    @functools.wraps(command)
+    def with_options(**given: Any) -> None:
+        command(PoolOptions(**{name: given.pop(name) for name in shared}), **given)
+
+    parameters = [*own, *shared.values()]
+    with_options.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    with_options.__annotations__ = {each.name: each.annotation for each in parameters}
+    return with_options

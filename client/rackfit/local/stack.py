@@ -1,0 +1,99 @@
+"""The broker and both services as child processes, kept running until told to stop."""
+
+import asyncio
+import fcntl
+import sys
+from collections.abc import Sequence
+from contextlib import AsyncExitStack, suppress
+from pathlib import Path
+from typing import Final
+
+from rackfit.local.broker import HOST, Broker, free_port
+from rackfit.local.child import Child
+from rackfit_bus.grpc_host import host
+from rackfit_bus.process import stop_on_signal
+from rackfit_bus.topics import PoolTopics
+from rackfit_placer.gateway import PlacerGateway
+from rackfit_proto import Settings
+from rackfit_proto.errors import RackfitError
+from rackfit_qos.gateway import QosGateway
+
+_WATCH_S: Final = 0.1
+
+
+def start_service(role: str, bootstrap: str, log: Path, flags: Sequence[str] = ()) -> Child:
+    command = [sys.executable, "-m", "rackfit", "serve", role, "--bootstrap", bootstrap, *flags]
+    return Child("placer" if role == "placer" else "QoS service", command, log)
+
+
+async def wait_until_ready(service: Child) -> None:
+    while '"event": "ready"' not in service.output():
+        service.check_alive()
+        await asyncio.sleep(_WATCH_S)
+
+
+async def run_stack(
+    folder: Path,
+    port: int,
+    grpc_port: int,
+    pool: PoolTopics,
+    settings: Settings,
+    placer_flags: Sequence[str] | None,
+) -> None:
+    """With no `placer_flags`, only the broker runs."""
+    stop = stop_on_signal()
+    async with AsyncExitStack() as stack:
+
+        async def run() -> None:
+            grpc_address = "" if placer_flags is None else f"{HOST}:{free_port(grpc_port)}"
+            _lock(folder, stack)
+            broker = Broker(folder, port)
+            stack.callback(broker.stop)
+            await broker.wait_until_ready()
+            cluster, services = broker.cluster, []
+            addresses = f"Kafka at {cluster.bootstrap}"
+            if placer_flags is not None:
+                for role, flags in ("qos", ()), ("placer", placer_flags):
+                    services.append(
+                        start_service(role, cluster.bootstrap, folder / f"{role}.log", flags)
+                    )
+                    stack.callback(services[-1].stop)
+                gateways = PlacerGateway(cluster, pool, settings), QosGateway(cluster)
+                set_serving = await stack.enter_async_context(host(grpc_address, gateways))
+                for service in services:
+                    await wait_until_ready(service)
+                await set_serving(True)
+                addresses += f", gRPC at {grpc_address}"
+            print(
+                f"rackfit is ready: {addresses}. Logs are in {folder}; Ctrl-C stops it.", flush=True
+            )
+            await _watch(broker, services)
+
+        running, stopped = asyncio.create_task(run()), asyncio.create_task(stop.wait())
+        await asyncio.wait([running, stopped], return_when=asyncio.FIRST_COMPLETED)
+        stopped.cancel()
+        running.cancel()
+        with suppress(asyncio.CancelledError):
+            await running
+
+
+def _lock(folder: Path, stack: AsyncExitStack) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        fcntl.flock(stack.enter_context((folder / "lock").open("w")), fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise RackfitError(f"Another `rackfit up` is using {folder}.") from None
+    except OSError as error:
+        raise RackfitError(f"{folder} cannot be used: {error.strerror}.") from None
+
+
+async def _watch(broker: Broker, services: Sequence[Child]) -> None:
+    """A service that was killed starts again. One that ended by itself would only end again."""
+    while True:
+        await asyncio.sleep(_WATCH_S)
+        broker.check_alive()
+        for service in services:
+            if (service.process.poll() or 0) < 0:
+                print(f"The {service.name} was killed; starting it again.", flush=True)
+                service.start()
+            service.check_alive()

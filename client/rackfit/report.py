@@ -1,0 +1,60 @@
+"""A table and a summary of where a log left its tasks."""
+
+from collections import Counter
+from typing import Final
+
+from rich.text import Text
+
+from rackfit.terminal import print_table, printable
+from rackfit_proto import Outcome, ServerReply, State
+
+_MAX_ROWS: Final = 100
+_COLOURS: Final = {State.PLACED: "green", State.RUNNING: "green", State.QUEUED: "yellow"}
+_SHOWN_MEMBERS: Final = 4
+
+
+class Report:
+    def __init__(self) -> None:
+        self._replies: dict[str | int, ServerReply] = {}
+        self._refusals: list[str] = []
+
+    def add(self, outcome: Outcome) -> None:
+        reply = outcome.reply
+        if refusal := outcome.refused or outcome.qosResult.error:
+            self._refusals.append(f"Event {outcome.event} was refused: {refusal}")
+        elif outcome.HasField("reply"):
+            # A reply with no revision is about no task, and must not hide one of its name.
+            self._replies[reply.task if reply.revision else outcome.event] = reply
+
+    def waiting(self) -> list[str]:
+        """Their reasons may have changed since their last reply."""
+        return [reply.task for reply in self._replies.values() if reply.state == State.QUEUED]
+
+    def show(self) -> None:
+        replies = list(self._replies.values())
+        if replies:
+            print_table(("Task", "State", "Where", "Why"), map(_row, replies[:_MAX_ROWS]))
+            if len(replies) > _MAX_ROWS:
+                print(f"... and {len(replies) - _MAX_ROWS} more; --json prints every outcome.")
+            print()
+        states = Counter(State.Name(reply.state).lower() for reply in replies)
+        print(f"Tasks: {_counts(states) or 'none'}.")
+        if reasons := Counter(reply.reason for reply in replies if reply.state == State.QUEUED):
+            print(f"Waiting for: {_counts(reasons)}.")
+        for refusal in self._refusals:
+            print(printable(refusal))
+
+
+def _counts(counts: Counter[str]) -> str:
+    return ", ".join(f"{count} {name}" for name, count in counts.most_common())
+
+
+def _row(reply: ServerReply) -> tuple[str | Text, ...]:
+    seats = [
+        seat.node + (f" gpu {','.join(map(str, seat.gpus))}" if seat.gpus else "")
+        for seat in reply.placements
+    ]
+    if len(seats) > _SHOWN_MEMBERS:
+        seats[_SHOWN_MEMBERS:] = [f"{len(seats) - _SHOWN_MEMBERS} more"]
+    state = Text(State.Name(reply.state), _COLOURS.get(reply.state, ""))
+    return reply.task, state, "; ".join(seats), ": ".join(filter(None, (reply.reason, reply.error)))

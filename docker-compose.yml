@@ -1,0 +1,57 @@
+name: rackfit
+
+x-service: &service
+  build: .
+  restart: unless-stopped
+  depends_on:
+    kafka:
+      condition: service_healthy
+  environment:
+    RACKFIT_BOOTSTRAP: kafka:19092
+    # Every address of the container. The host publishes it on 127.0.0.1 alone.
+    RACKFIT_GRPC: 0.0.0.0:28082
+  healthcheck:
+    test: [CMD, rackfit, health, --grpc, "127.0.0.1:28082"]
+    interval: 10s
+    timeout: 10s
+    start_period: 60s
+
+services:
+  placer:
+    <<: *service
+    command: [serve, placer]
+    ports: ["127.0.0.1:28082:28082"]
+
+  qos:
+    <<: *service
+    command: [serve, qos]
+    ports: ["127.0.0.1:28083:28082"]
+
+  kafka:
+    image: apache/kafka:4.2.1
+    restart: unless-stopped
+    ports: ["127.0.0.1:9092:9092"]
+    volumes: ["kafka:/var/lib/kafka/data"]
+    environment:
+      KAFKA_LOG_DIRS: /var/lib/kafka/data
+      KAFKA_PROCESS_ROLES: broker,controller
+      KAFKA_NODE_ID: 1
+      KAFKA_CONTROLLER_QUORUM_VOTERS: 1@kafka:19093
+      KAFKA_CONTROLLER_LISTENER_NAMES: QUORUM
+      KAFKA_INTER_BROKER_LISTENER_NAME: INSIDE
+      KAFKA_LISTENERS: OUTSIDE://:9092,INSIDE://:19092,QUORUM://:19093
+      KAFKA_ADVERTISED_LISTENERS: OUTSIDE://127.0.0.1:9092,INSIDE://kafka:19092
+      KAFKA_LISTENER_SECURITY_PROTOCOL_MAP: OUTSIDE:PLAINTEXT,INSIDE:PLAINTEXT,QUORUM:PLAINTEXT
+      KAFKA_AUTO_CREATE_TOPICS_ENABLE: "false"
+      # One broker can hold only one copy.
+      KAFKA_OFFSETS_TOPIC_REPLICATION_FACTOR: 1
+      KAFKA_TRANSACTION_STATE_LOG_REPLICATION_FACTOR: 1
+      KAFKA_TRANSACTION_STATE_LOG_MIN_ISR: 1
+    healthcheck:
+      test: [CMD, /opt/kafka/bin/kafka-cluster.sh, cluster-id, --bootstrap-server, "kafka:19092"]
+      interval: 10s
+      timeout: 20s
+      start_period: 60s
+
+volumes:
+  kafka:

@@ -1,0 +1,1 @@
+"""The placer: the only writer of a pool's bookings."""

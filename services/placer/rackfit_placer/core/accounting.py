@@ -1,0 +1,165 @@
+"""Keeping the accounts in step with the tasks, and with time."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from rackfit_placer.core import fairshare
+from rackfit_placer.core.accounts import amounts_held
+from rackfit_placer.core.admission import Signal
+from rackfit_placer.core.changes import Kind
+from rackfit_placer.core.claims import Claim
+from rackfit_placer.core.deadlines import Due
+from rackfit_placer.core.pool import Pool
+from rackfit_placer.core.tasks import Task
+from rackfit_proto.qos import CARDS, CPU, Flag
+from rackfit_proto.scheduler_pb2 import STOPPING
+from rackfit_proto.units import DAY_NS, MINUTE_NS, SECOND_NS, ceil_div
+
+
+def count_submitted(pool: Pool, claim: Claim, sign: int) -> None:
+    pool.accounts[claim.qos].count_submitted(claim.user, sign)
+    pool.fair_share.count_task(claim.user, sign)
+    if sign < 0:
+        pool.queue.signal(Signal.ANY_CHANGE)
+
+
+def take(pool: Pool, task: Task) -> None:
+    """Count a task from the time that it was placed."""
+    pool.accounts[task.claim.qos].holding[task] = None
+    _count(pool, task, 1, task.placed_ns)
+    arm_periods(pool)
+
+
+def give_back(pool: Pool, task: Task) -> None:
+    _, qos, user, _ = task.claim
+    del pool.accounts[qos].holding[task]
+    _count(pool, task, -1, pool.now_ns)
+    pool.changes[Kind.SPENT, qos] = None
+    _signal_less_held(pool, task.claim)
+    rank(pool, [user], pool.now_ns)
+
+
+def withdraw_promise(pool: Pool, task: Task) -> None:
+    """For a task about to be STOPPING: it has no more time to run."""
+    pool.accounts[task.claim.qos].promise(task, amounts_held(task), -1)
+    _signal_less_held(pool, task.claim)
+
+
+def _signal_less_held(pool: Pool, claim: Claim) -> None:
+    pool.queue.signal(claim.qos)
+    pool.queue.signal((claim.qos, claim.user))
+
+
+def _count(pool: Pool, task: Task, sign: int, at_ns: int) -> None:
+    _, qos, user, _ = task.claim
+    account, amounts = pool.accounts[qos], amounts_held(task)
+    account.hold(task, amounts, sign)
+    account.users[user].hold(task, amounts, sign)
+    _charge(pool, task, amounts, sign, at_ns)
+    pool.daily_use.add(task, sign, at_ns)
+    pool.queue.signal(Signal.ANY_CHANGE)
+    arm_budgets(pool, qos)
+
+
+def _charge(pool: Pool, task: Task, amounts: dict[str, int], sign: int, at_ns: int) -> None:
+    """All that `usage_factor` scales."""
+    _, qos, user, _ = task.claim
+    account = pool.accounts[qos]
+    account.spend(task, amounts, sign, at_ns)
+    if task.state != STOPPING:
+        account.promise(task, amounts, sign)
+    weighed = amounts[CPU] + pool.settings.cardWeight * amounts.get(CARDS, 0)
+    pool.fair_share.add_rate(user, qos, sign * account.factor * weighed, task.placed_ns, at_ns)
+
+
+@contextmanager
+def repricing(pool: Pool, names: Iterable[str]) -> Iterator[None]:
+    """Around a change of prices: the time so far is charged at the old ones."""
+    tasks: list[Task] = []
+    for qos in names:
+        pool.changes[Kind.SPENT, qos] = None
+        tasks += pool.accounts[qos].holding
+    for task in tasks:
+        _charge(pool, task, amounts_held(task), -1, pool.now_ns)
+    yield
+    for task in tasks:
+        _charge(pool, task, amounts_held(task), 1, pool.now_ns)
+
+
+def reset(pool: Pool, qos: str) -> None:
+    for meter in pool.accounts[qos].spent.values():
+        meter.set(0, pool.now_ns)
+    pool.changes[Kind.SPENT, qos] = None
+    pool.fair_share.reset(qos, pool.now_ns)
+    rank(pool, pool.fair_share.users, pool.now_ns)
+
+
+def arm_budgets(pool: Pool, qos: str) -> None:
+    rules, account = pool.rules.get(qos), pool.accounts[qos]
+    times = []
+    for cap in rules.budgets if rules else ():
+        if account.held.get(cap.resource) and cap.resource not in account.enforced:
+            meter = account.spent[cap.resource]
+            left = cap.value * cap.unit - meter.at(pool.now_ns)
+            if left <= 0 or meter.rate:
+                times.append(pool.now_ns + (ceil_div(left, meter.rate) if left > 0 else 0))
+    pool.deadlines.set(Due.BUDGET, qos, min(times) if times else None, qos)
+
+
+def out_of_budget(pool: Pool, qos: str) -> list[Task]:
+    """The tasks that use a resource whose budget is spent, oldest first."""
+    account = pool.accounts[qos]
+    for cap in pool.rules[qos].budgets:
+        if account.spent[cap.resource].at(pool.now_ns) >= cap.value * cap.unit:
+            account.enforced.add(cap.resource)
+    arm_budgets(pool, qos)
+    tasks = (t for t in account.holding if any(map(amounts_held(t).get, account.enforced)))
+    return sorted(tasks, key=lambda task: task.arrival)
+
+
+def arm_periods(pool: Pool) -> None:
+    arm_period(pool, Due.DECAY)
+    arm_period(pool, Due.MIDNIGHT)
+
+
+def arm_period(pool: Pool, kind: Due) -> None:
+    """It falls on multiples of its period, so it does not matter when it was armed."""
+    decay_ns = pool.settings.halfLifeSeconds * SECOND_NS // fairshare.DECAY_STEPS
+    period_ns = decay_ns if kind is Due.DECAY else DAY_NS
+    pool.deadlines.set(kind, 0, (pool.now_ns // period_ns + 1) * period_ns if period_ns else None)
+
+
+def decay(pool: Pool) -> bool:
+    """One step. False if there is nothing left that a later one could change."""
+
+    def decays(qos: str) -> bool:
+        return qos not in pool.rules or Flag.NoDecay not in pool.rules[qos].flags
+
+    pool.fair_share.decay(decays, pool.now_ns)
+    more = any(decays(qos) for user in pool.fair_share.users.values() for qos in user.parts)
+    for qos, account in pool.accounts.items():
+        if pool.settings.fairShare and decays(qos):
+            for meter in account.spent.values():
+                more = more or meter.rate > 0 or meter.at(pool.now_ns) > 0
+                meter.set(fairshare.decayed(meter.at(pool.now_ns)), pool.now_ns)
+            pool.changes[Kind.SPENT, qos] = None
+            account.enforced.clear()
+            arm_budgets(pool, qos)
+    pool.queue.signal(Signal.DECAY)
+    pool.queue.signal(Signal.ANY_CHANGE)
+    return more
+
+
+def move_clock(pool: Pool, to_ns: int) -> None:
+    """The queue's order follows usage each minute. Order alone starts nothing, so it can wait."""
+    minute_ns = to_ns - to_ns % MINUTE_NS
+    if minute_ns > pool.now_ns:
+        rank(pool, pool.fair_share.users, minute_ns)
+    pool.now_ns = to_ns
+
+
+def rank(pool: Pool, users: Iterable[str], at_ns: int) -> None:
+    if pool.settings.fairShare:
+        for user in users:
+            pool.fair_share.rank(user, at_ns)
+            pool.queue.reorder([user])

@@ -1,0 +1,103 @@
+"""A set of nodes, and the search for the best of them."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Final
+
+import numpy as np
+
+from rackfit_placer.core import columns
+from rackfit_placer.core.claims import NodeFilter, Shape
+from rackfit_placer.core.columns import Mask, Rows, Table
+from rackfit_placer.core.inventory import Description
+from rackfit_placer.core.nodes import Node, Seat
+
+# Scores the given rows of the table; the highest wins.
+Policy = Callable[[Table, Rows, Shape], Table]
+
+_CACHED_FILTERS: Final = 256
+
+
+class Fleet:
+    def __init__(self, descriptions: Iterable[Description] = ()) -> None:
+        self.by_name: dict[str, Node] = {}
+        self.nodes: list[Node] = []  # By row.
+        self._table: Table = np.zeros((columns.WIDTH, 16), np.int64)
+        self._passing: dict[NodeFilter, Mask] = {}
+        self._name_ranks: Rows | None = None
+        for description in descriptions:
+            self.put(description)
+
+    def put(self, description: Description) -> Node:
+        node = self.by_name.get(description.name)
+        if node:
+            node.redescribe(description)
+        else:
+            node = self.by_name[description.name] = Node(description, len(self.nodes))
+            self.nodes.append(node)
+            self._name_ranks = None
+            if node.row == self._table.shape[1]:
+                self._table = np.hstack([self._table, self._table])
+                self._passing.clear()
+        self._write_row(node)
+        return node
+
+    def remove(self, name: str) -> None:
+        gone, last = self.by_name.pop(name), self.nodes.pop()
+        self._name_ranks = None
+        if last is not gone:
+            last.row = gone.row
+            self.nodes[last.row] = last
+            self._write_row(last)
+
+    def book(self, shape: Shape, seat: Seat, sign: int = 1) -> Node:
+        node = self.by_name[seat.node]
+        node.book(shape, seat, sign)
+        self._table[: columns.CAPACITY, node.row] = columns.free_columns(node)
+        if shape.cards:
+            changed = slice(columns.IDLE_CARDS, columns.LARGEST_CARD)
+            self._table[changed, node.row] = columns.card_columns(node)
+        return node
+
+    def only(self, names: Iterable[str]) -> Mask:
+        mask = np.zeros(len(self.nodes), np.bool_)
+        mask[[self.by_name[name].row for name in names if name in self.by_name]] = True
+        return mask
+
+    def passing(self, shape: Shape) -> Mask:
+        """The nodes that pass the shape's filters, however full. Not the caller's to change."""
+        wanted = shape.filter
+        mask = self._passing.pop(wanted, None)
+        if mask is None:
+            mask = np.zeros(self._table.shape[1], np.bool_)
+            mask[: len(self.nodes)] = [node.passes(wanted) for node in self.nodes]
+            if len(self._passing) == _CACHED_FILTERS:
+                del self._passing[next(iter(self._passing))]
+        self._passing[wanted] = mask  # The least recently used comes first.
+        mask = mask[: len(self.nodes)]
+        return mask & self.only([shape.node_name]) if shape.node_name else mask
+
+    def ranked(self, shape: Shape, policy: Policy, mask: Mask) -> Iterator[Node]:
+        """The nodes of `mask` that may have room, best first. `Node.seat` has the last word."""
+        table = self._table[:, : len(self.nodes)]
+        rows = columns.may_fit(table, shape, mask)
+        if len(rows) < 2:
+            yield from (self.nodes[row] for row in rows)
+            return
+        order = self._ranks()[rows] - policy(table, rows, shape) * len(self.nodes)
+        yield self.nodes[rows[order.argmin()]]
+        # The first is nearly always taken, so the rest are sorted only when asked for.
+        yield from (self.nodes[row] for row in rows[order.argsort()[1:]])
+
+    def _ranks(self) -> Rows:
+        if self._name_ranks is None:
+            self._name_ranks = np.argsort([self.by_name[name].row for name in sorted(self.by_name)])
+        return self._name_ranks
+
+    def _write_row(self, node: Node) -> None:
+        values = columns.all_columns(node)
+        if max(values) > columns.LARGEST_INT64_AMOUNT:
+            # Slower, but nothing can wrap.
+            self._table = self._table.astype(object, copy=False)
+        self._table[:, node.row] = values
+        for wanted, mask in self._passing.items():
+            mask[node.row] = node.passes(wanted)

@@ -1,0 +1,55 @@
+"""All that the placer knows of its pool."""
+
+from collections import defaultdict
+
+from rackfit_placer.core import settings
+from rackfit_placer.core.accounts import QosAccount
+from rackfit_placer.core.changes import Changes
+from rackfit_placer.core.claims import Claim, Shape
+from rackfit_placer.core.deadlines import Deadlines
+from rackfit_placer.core.fairshare import FairShare
+from rackfit_placer.core.fleet import Fleet
+from rackfit_placer.core.policies import POLICIES
+from rackfit_placer.core.queue import Queue, Standing
+from rackfit_placer.core.rules import Rules
+from rackfit_placer.core.tasks import Task, Tasks
+from rackfit_placer.core.usage import DailyUse
+from rackfit_proto.events_pb2 import Settings
+from rackfit_proto.qos import NORMAL
+from rackfit_proto.scheduler_pb2 import ServerReply
+from rackfit_proto.slurm_pb2 import Slurmdb_qos_rec
+
+
+class Pool:
+    def __init__(self) -> None:
+        self.now_ns = 0
+        self.active_since_ns = 0
+        self.use_settings(settings.DEFAULTS)
+        self.changes: Changes = {}
+        self.replies: list[ServerReply] = []
+        # Queued again in this instant. Why each waits is known only once the queue has settled.
+        self.requeued: list[tuple[Task, ServerReply]] = []
+
+        self.node_records: dict[str, bytes] = {}
+        self.fleet = Fleet()
+        self.empty_fleet = Fleet()  # The same nodes, with none of our tasks.
+        self.fits_empty_fleet: dict[Shape, bool] = {}
+        self.tasks_on: defaultdict[str, dict[Task, None]] = defaultdict(dict)
+
+        self.tasks = Tasks()
+        self.deadlines = Deadlines()
+        self.queue = Queue(self.deadlines, self._standing)
+
+        self.rules = {NORMAL: Rules(Slurmdb_qos_rec(Name=NORMAL))}  # By name in lower case.
+        self.accounts: defaultdict[str, QosAccount] = defaultdict(QosAccount)
+        self.fair_share = FairShare(self.changes)
+        self.daily_use = DailyUse(self.changes)
+
+    def use_settings(self, chosen: Settings) -> None:
+        self.settings = chosen
+        self.policy = POLICIES[chosen.policy](chosen.pipego)
+
+    def _standing(self, claim: Claim) -> Standing:
+        rules = self.rules.get(claim.qos)
+        rank = self.fair_share.users[claim.user].rank if self.settings.fairShare else 0
+        return -rules.priority if rules else 0, rank

@@ -1,0 +1,154 @@
+"""Finding a seat for every member of a task, or for none."""
+
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
+
+from rackfit_placer.core.cards import CardKind, KindTest
+from rackfit_placer.core.claims import Shape
+from rackfit_placer.core.columns import Mask
+from rackfit_placer.core.fleet import Fleet, Policy
+from rackfit_placer.core.nodes import Node, Seat
+from rackfit_proto.qos import CARDS, NODE, model_resource
+
+
+class Allowance(NamedTuple):
+    """What a limit leaves of a resource whose use depends on where the task goes."""
+
+    resource: str
+    amount: int
+    free_nodes: Collection[str] = ()  # Already counted, so using them costs nothing.
+
+
+class Trial:
+    """Seats taken so far, and what they leave of each allowance."""
+
+    def __init__(self, shape: Shape, allowances: Sequence[Allowance]) -> None:
+        self.seats: list[Seat] = []
+        self._shape = shape
+        self._allowances = allowances
+        self._left = [allowance.amount for allowance in allowances]
+        self._nodes: set[str] = set()
+
+    def seat_on(self, node: Node) -> Seat | None:
+        if self._shape.distinct_nodes and node.name in self._nodes:
+            return None
+        if not self._allowances:
+            return node.seat(self._shape)
+        if not self.affords(Seat(node.name)):
+            return None
+        return node.seat(self._shape, self._kind_test(node))
+
+    def narrow(self, fleet: Fleet, mask: Mask) -> Mask:
+        """Spares `seat_on` the nodes that it would refuse for their number."""
+        if self._shape.distinct_nodes and self._nodes:
+            mask = mask & ~fleet.only(self._nodes)
+        for allowance, left in zip(self._allowances, self._left, strict=True):
+            if allowance.resource == NODE and left == 0:
+                mask = mask & fleet.only([*allowance.free_nodes, *self._nodes])
+        return mask
+
+    def affords(self, seat: Seat) -> bool:
+        return all(left >= 0 for left in self._left_after(seat))
+
+    def take(self, seat: Seat) -> None:
+        self._left = self._left_after(seat)
+        self._nodes.add(seat.node)
+        self.seats.append(seat)
+
+    def _kind_test(self, node: Node) -> KindTest | None:
+        need = self._shape.cards
+        if need is None:
+            return None
+
+        def affordable(kind: CardKind) -> bool:
+            return self.affords(Seat(node.name, (), kind.model, need.charge(kind)))
+
+        return affordable
+
+    def _left_after(self, seat: Seat) -> list[int]:
+        after = []
+        for (resource, _, free_nodes), left in zip(self._allowances, self._left, strict=True):
+            if resource == NODE:
+                left -= seat.node not in self._nodes and seat.node not in free_nodes
+            elif resource in (CARDS, model_resource(seat.model)):
+                left -= seat.card_milli
+            after.append(left)
+        return after
+
+
+def find_seats(
+    fleet: Fleet, shape: Shape, policy: Policy, allowances: Sequence[Allowance] = ()
+) -> list[Seat] | None:
+    """Nothing stays booked."""
+    mask = fleet.passing(shape)
+    if shape.members == 1:
+        seat = _best_seat(fleet, shape, policy, mask, Trial(shape, allowances))
+        return [seat] if seat else None
+    for group in _groups(fleet, shape, policy, mask):
+        seats = _seat_by_policy(fleet, shape, policy, group, Trial(shape, allowances))
+        if not seats and any(allowance.resource == NODE for allowance in allowances):
+            seats = _seat_on_fewest_nodes(fleet, shape, policy, group, Trial(shape, allowances))
+        if seats:
+            return seats
+    return None
+
+
+def _best_seat(fleet: Fleet, shape: Shape, policy: Policy, mask: Mask, trial: Trial) -> Seat | None:
+    for node in fleet.ranked(shape, policy, trial.narrow(fleet, mask)):
+        if seat := trial.seat_on(node):
+            return seat
+    return None
+
+
+def _groups(fleet: Fleet, shape: Shape, policy: Policy, mask: Mask) -> Iterator[Mask]:
+    """The sets of nodes that agree on `sameLabel`, in the order of their best nodes."""
+    if not shape.filter.same_label:
+        yield mask
+        return
+    groups: dict[str, list[str]] = {}
+    for node in fleet.ranked(shape, policy, mask):
+        groups.setdefault(node.description.labels[shape.filter.same_label], []).append(node.name)
+    for names in groups.values():
+        if not shape.distinct_nodes or len(names) >= shape.members:
+            yield fleet.only(names)
+
+
+def _seat_by_policy(
+    fleet: Fleet, shape: Shape, policy: Policy, mask: Mask, trial: Trial
+) -> list[Seat] | None:
+    while len(trial.seats) < shape.members:
+        seat = _best_seat(fleet, shape, policy, mask, trial)
+        if seat is None:
+            break
+        trial.take(seat)
+        fleet.book(shape, seat)
+    return _close(fleet, shape, trial)
+
+
+def _seat_on_fewest_nodes(
+    fleet: Fleet, shape: Shape, policy: Policy, mask: Mask, trial: Trial
+) -> list[Seat] | None:
+    """The limits on nodes nest (task, user, group), so taking the roomiest first is exact."""
+
+    def room(node: Node) -> int:
+        alone = Trial(shape, ())
+        _fill(fleet, shape, node, alone)
+        _close(fleet, shape, alone)
+        return len(alone.seats)
+
+    candidates = list(fleet.ranked(shape, policy, mask))
+    for node in sorted(candidates, key=room, reverse=True):
+        _fill(fleet, shape, node, trial)
+    return _close(fleet, shape, trial)
+
+
+def _fill(fleet: Fleet, shape: Shape, node: Node, trial: Trial) -> None:
+    while len(trial.seats) < shape.members and (seat := trial.seat_on(node)):
+        trial.take(seat)
+        fleet.book(shape, seat)
+
+
+def _close(fleet: Fleet, shape: Shape, trial: Trial) -> list[Seat] | None:
+    for seat in trial.seats:
+        fleet.book(shape, seat, -1)
+    return trial.seats if len(trial.seats) == shape.members else None

@@ -1,0 +1,39 @@
+"""A pool's settings, with their defaults."""
+
+from typing import Final
+
+from rackfit_placer.core import pipego
+from rackfit_placer.core.policies import POLICIES
+from rackfit_proto.errors import InvalidInputError, quoted
+from rackfit_proto.events_pb2 import Settings
+
+MIN_HALF_LIFE_S: Final = 600
+DEFAULTS: Final = Settings(
+    policy="most-allocated",
+    inlinePolicy="least-allocated",
+    rememberSeconds=3600,
+    rememberTasks=200_000,
+    pipego=pipego.STOCK,
+    safe=False,
+    fairShare=False,
+    halfLifeSeconds=7 * 24 * 3600,
+    cardWeight=10,
+)
+
+
+def changed(settings: Settings, change: Settings) -> Settings:
+    """A checked copy of `settings`, with the fields that are present in `change` replaced."""
+    result = Settings()
+    result.CopyFrom(settings)
+    if change.HasField("pipego"):
+        result.ClearField("pipego")
+    result.MergeFrom(change)
+    for policy in result.policy, result.inlinePolicy:
+        if policy not in POLICIES:
+            raise InvalidInputError(
+                f"There is no policy {quoted(policy)}; choose from {', '.join(POLICIES)}."
+            )
+    if 0 < result.halfLifeSeconds < MIN_HALF_LIFE_S:
+        raise InvalidInputError(f"The half-life must be 0, or at least {MIN_HALF_LIFE_S} seconds.")
+    pipego.check_plugins(result.pipego)
+    return result

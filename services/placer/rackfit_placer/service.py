@@ -1,0 +1,127 @@
+"""The placer's shell: records become events, and replies become records."""
+
+from collections.abc import Iterable, Mapping
+from typing import Final
+
+from google.protobuf.empty_pb2 import Empty
+
+from rackfit_bus import topics
+from rackfit_bus.outbox import Outbox
+from rackfit_bus.records import TYPE, Record, format_headers
+from rackfit_bus.service import Service
+from rackfit_bus.topics import PoolTopics
+from rackfit_placer.core import settings, storage
+from rackfit_placer.core.placer import TASK_EVENTS, Placer
+from rackfit_proto import Event, Node, NodeRef, ServerRequest, Settings, Slurmdb_qos_rec, State
+from rackfit_proto.errors import InvalidInputError, quoted
+from rackfit_proto.units import set_ns
+from rackfit_proto.usage import USAGE_FORMAT, usage_key
+
+JOURNAL_FORMAT: Final = 1
+_JOURNAL_HEADERS: Final = format_headers(JOURNAL_FORMAT)
+_USAGE_HEADERS: Final = format_headers(USAGE_FORMAT)
+_STATE_NAMES: Final = {number: name for name, number in State.items()}
+
+
+def placer_service(pool: PoolTopics, chosen: Settings) -> Service:
+    in_full = settings.changed(settings.DEFAULTS, chosen)
+    return Service(
+        transactional_id=f"rackfit.{pool.pool}.placer",
+        transaction_timeout_s=60,
+        requests=pool.requests,
+        feeds=[topics.QOS_CATALOGUE, pool.nodes],
+        outputs=[pool.replies, pool.journal, pool.usage],
+        dead_letters=pool.dead_letters,
+        state=pool.state,
+        state_format=storage.FORMAT,
+        restore=lambda records: PlacerMachine(pool, in_full, records),
+    )
+
+
+class PlacerMachine:
+    def __init__(self, pool: PoolTopics, chosen: Settings, records: Mapping[str, bytes]) -> None:
+        self._topics = pool
+        self._settings = chosen
+        self._placer = Placer(records)
+        self.next_deadline_ns = self._placer.next_deadline_ns
+
+    def activate(self, now_ns: int, outbox: Outbox) -> None:
+        self._apply(Event(activated=Empty()), None, now_ns, outbox)
+        # In full, so that a journal replays alike in a release with other defaults.
+        self._apply(Event(settings=self._settings), None, now_ns, outbox)
+
+    def handle(self, record: Record, now_ns: int, outbox: Outbox) -> None:
+        if record.topic == self._topics.requests.name:
+            event = _request_event(record)
+        elif record.topic == self._topics.nodes.name:
+            event = _node_event(record)
+        else:
+            event = _qos_event(record)
+        self._apply(event, record, now_ns, outbox)
+
+    def tick(self, now_ns: int, outbox: Outbox) -> None:
+        self._apply(Event(tick=Empty()), None, now_ns, outbox)
+
+    def end_batch(self, outbox: Outbox) -> Iterable[tuple[str, bytes | None]]:
+        for usage in self._placer.take_usage():
+            value = usage.SerializeToString()
+            outbox.add(self._topics.usage, usage_key(usage), value, _USAGE_HEADERS)
+        return self._placer.take_changes()
+
+    def _apply(self, event: Event, cause: Record | None, now_ns: int, outbox: Outbox) -> None:
+        set_ns(event.time, max(now_ns, self._placer.pool.now_ns))
+        replies, answer = self._placer.apply(event)
+        outbox.add(self._topics.journal, None, event.SerializeToString(), _JOURNAL_HEADERS)
+        for reply in replies:
+            asked_by = cause if reply is answer else None
+            headers = asked_by.echo() if asked_by else ()
+            outbox.add(
+                self._topics.replies, reply.task.encode(), reply.SerializeToString(), headers
+            )
+            outbox.log(
+                "reply",
+                asked_by,
+                task=reply.task,
+                state=_STATE_NAMES[reply.state],
+                node=reply.name,
+                reason=reply.reason,
+            )
+
+
+def _request_event(record: Record) -> Event:
+    record_type = record.header(TYPE)
+    if record_type is None:
+        return Event(submit=record.parse(ServerRequest))
+    if record_type != b"event":
+        shown = quoted(record_type.decode(errors="replace"))
+        raise InvalidInputError(f"The header {TYPE} is {shown}; it must be 'event' or absent.")
+    event = record.parse(Event)
+    if (kind := event.WhichOneof("kind")) not in TASK_EVENTS:
+        raise InvalidInputError(
+            f"{record.topic} takes the events {', '.join(TASK_EVENTS)}; this is {kind or 'empty'}."
+        )
+    return event
+
+
+def _node_event(record: Record) -> Event:
+    name = record.key_text()
+    if record.value is None:
+        return Event(removeNode=NodeRef(name=name))
+    node = record.parse(Node)
+    _check_key(name, node.name)
+    return Event(node=node)
+
+
+def _qos_event(record: Record) -> Event:
+    name = record.key_text()
+    if record.value is None:
+        return Event(qosWithdrawn=name)
+    published = record.parse(Slurmdb_qos_rec)
+    _check_key(name, published.Name)
+    return Event(qosPublished=published)
+
+
+def _check_key(key: str, name: str) -> None:
+    """Compaction goes by key, so a record under another's key would erase that one."""
+    if key != name:
+        raise InvalidInputError(f"The key {quoted(key)} is not the value's name, {quoted(name)}.")

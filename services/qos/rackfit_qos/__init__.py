@@ -1,0 +1,1 @@
+"""The QoS service: the owner of the catalogue."""

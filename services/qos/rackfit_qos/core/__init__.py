@@ -1,0 +1,1 @@
+"""The QoS service's decisions, with no clock, I/O or randomness."""

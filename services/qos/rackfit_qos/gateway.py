@@ -1,0 +1,80 @@
+"""`slurm.QosService`, with PCM's messages."""
+
+from typing import Final
+
+import grpc
+
+from rackfit_bus import topics
+from rackfit_bus.caller import LastingCaller
+from rackfit_bus.clients import Cluster
+from rackfit_bus.grpc_host import Context, through_kafka
+from rackfit_bus.records import Outgoing
+from rackfit_proto import Event, QosResult, Slurmdb_qos_rec, slurm_pb2_grpc
+from rackfit_proto.errors import quoted
+from rackfit_proto.slurm_pb2 import (
+    AddQosReq,
+    AddQosResp,
+    DeleteQosReq,
+    DeleteQosResp,
+    Qos_info_msg,
+    QosReq,
+    QosResp,
+)
+from rackfit_qos.service import read_catalogue
+
+_STATUSES: Final = {
+    QosResult.INVALID: grpc.StatusCode.INVALID_ARGUMENT,
+    QosResult.NOT_FOUND: grpc.StatusCode.NOT_FOUND,
+    QosResult.ALREADY_EXISTS: grpc.StatusCode.ALREADY_EXISTS,
+    QosResult.NOT_ALLOWED: grpc.StatusCode.FAILED_PRECONDITION,
+}
+
+
+class QosGateway(slurm_pb2_grpc.QosServiceServicer):
+    service_name = "slurm.QosService"
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._caller = LastingCaller(cluster, topics.QOS_CHANGES, topics.QOS_RESULTS)
+
+    def add_to(self, server: grpc.aio.Server) -> None:
+        slurm_pb2_grpc.add_QosServiceServicer_to_server(self, server)
+
+    async def close(self) -> None:
+        await self._caller.close()
+
+    async def GetQos(self, request: QosReq, context: Context) -> QosResp:
+        found = await self._read(request.name, context) if request.name else []
+        if not found:
+            await context.abort(
+                grpc.StatusCode.NOT_FOUND, f"There is no QoS {quoted(request.name)}."
+            )
+        return QosResp(slurmdb_qos_rec=found)
+
+    async def ListQos(self, request: QosReq, context: Context) -> Qos_info_msg:
+        found = await self._read(request.name, context)
+        return Qos_info_msg(Record_count=len(found), slurmdb_qos_rec=found)
+
+    async def AddQos(self, request: AddQosReq, context: Context) -> AddQosResp:
+        return AddQosResp(result=await self._change(Event(addQos=request), "Added", context))
+
+    async def ModifyQos(self, request: AddQosReq, context: Context) -> AddQosResp:
+        return AddQosResp(result=await self._change(Event(modifyQos=request), "Modified", context))
+
+    async def DeleteQos(self, request: DeleteQosReq, context: Context) -> DeleteQosResp:
+        return DeleteQosResp(
+            result=await self._change(Event(deleteQos=request), "Deleted", context)
+        )
+
+    async def _read(self, name: str, context: Context) -> list[Slurmdb_qos_rec]:
+        async with through_kafka(context):
+            records = await read_catalogue(self._cluster)
+        return [record for record in records if name.lower() in ("", record.Name.lower())]
+
+    async def _change(self, event: Event, done: str, context: Context) -> str:
+        async with through_kafka(context):
+            answer = await self._caller.call(Outgoing(None, event.SerializeToString()))
+        result = answer.parse(QosResult)
+        if result.error:
+            await context.abort(_STATUSES[result.refusal], result.error)
+        return f"{done} {', '.join(map(quoted, result.names))}."

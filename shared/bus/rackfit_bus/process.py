@@ -1,0 +1,37 @@
+"""Running one service as a process, until it is told to stop."""
+
+import asyncio
+import signal
+from contextlib import AsyncExitStack
+
+import structlog
+
+from rackfit_bus.clients import Cluster
+from rackfit_bus.grpc_host import Gateway, host
+from rackfit_bus.loop import Loop
+from rackfit_bus.service import Service
+
+
+def stop_on_signal() -> asyncio.Event:
+    stop = asyncio.Event()
+    for number in signal.SIGTERM, signal.SIGINT:
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    return stop
+
+
+async def _tell_nobody(_active: bool) -> None:
+    pass
+
+
+async def serve(
+    cluster: Cluster, service: Service, gateway: Gateway, grpc_address: str | None
+) -> None:
+    stop = stop_on_signal()
+    async with AsyncExitStack() as stack:
+        on_active = (
+            await stack.enter_async_context(host(grpc_address, [gateway]))
+            if grpc_address
+            else _tell_nobody
+        )
+        await Loop(cluster, service, on_active).run(stop)
+    structlog.get_logger().info("stopped")
