@@ -5,8 +5,9 @@ from contextlib import contextmanager
 
 import pytest
 
-from rackfit.local.broker import Broker
+from rackfit.local.broker import Broker, free_port
 from rackfit.local.jars import MissingToolError, find_jars, find_java
+from tests.support.processes import serving
 
 EAGER_CLEANER = {"log.cleaner.backoff.ms": "100", "log.initial.task.delay.ms": "0"}
 
@@ -49,3 +50,22 @@ def own_broker(tmp_path):
 def name():
     """A topic, pool or QoS name that no other test uses."""
     return f"t{uuid.uuid4().hex[:12]}"
+
+
+@pytest.fixture(scope="session")
+def qos_service(cluster, tmp_path_factory):
+    grpc = f"127.0.0.1:{free_port()}"
+    with serving(
+        "qos", cluster.bootstrap, tmp_path_factory.mktemp("qos"), "--grpc", grpc
+    ) as service:
+        service.grpc = grpc
+        yield service
+
+
+@pytest.fixture
+def placer(cluster, qos_service, name, tmp_path):
+    """Of the pool `name`."""
+    grpc = f"127.0.0.1:{free_port()}"
+    with serving("placer", cluster.bootstrap, tmp_path, "--pool", name, "--grpc", grpc) as service:
+        service.grpc = grpc
+        yield service

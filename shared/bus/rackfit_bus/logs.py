@@ -6,6 +6,8 @@ import sys
 import structlog
 from structlog.typing import Processor
 
+from rackfit_bus.clients import KAFKA_FAILURES
+
 
 def configure_logs(level: str, **context: str) -> None:
     rendering: list[Processor] = (
@@ -34,3 +36,9 @@ def configure_logs(level: str, **context: str) -> None:
     logging.basicConfig(handlers=[libraries], level=logging.WARNING, force=True)
     # aiokafka logs every retry as an error; the loop reports the failures that matter.
     logging.getLogger("aiokafka").setLevel(logging.INFO if level == "debug" else logging.CRITICAL)
+    logging.getLogger("asyncio").addFilter(_is_not_from_a_dropped_client)
+
+
+def _is_not_from_a_dropped_client(line: logging.LogRecord) -> bool:
+    """A failed producer leaves futures of its own behind, each with the error already logged."""
+    return not (line.exc_info and isinstance(line.exc_info[1], KAFKA_FAILURES))

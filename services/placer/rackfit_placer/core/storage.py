@@ -113,8 +113,9 @@ def _load_task(pool: Pool, value: bytes, name: str) -> None:
         pool.queue.add(task)
 
 
-def _totals(meters: Iterable[tuple[str, Meter]]) -> Totals:
-    return Totals(settled={key: str(meter.settled) for key, meter in meters if meter.settled})
+def _totals(meters: Iterable[tuple[str, Meter]]) -> Totals | None:
+    settled = {key: str(meter.settled) for key, meter in meters if meter.settled}
+    return Totals(settled=settled) if settled else None
 
 
 def _settled(value: bytes) -> dict[str, int]:
@@ -122,8 +123,7 @@ def _settled(value: bytes) -> dict[str, int]:
 
 
 def _spent_state(pool: Pool, name: str) -> Totals | None:
-    totals = _totals(pool.accounts[name].spent.items())
-    return totals if totals.settled else None
+    return _totals(pool.accounts[name].spent.items())
 
 
 def _load_spent(pool: Pool, value: bytes, name: str) -> None:

@@ -1,0 +1,168 @@
+"""What must hold after every event of random traffic. A failure's seed is in its test's name."""
+
+import math
+import random
+from collections import Counter, defaultdict
+
+import pytest
+
+from rackfit_placer.core import admission
+from rackfit_placer.core.placer import Placer
+from rackfit_proto import State, qos
+from rackfit_proto.units import DAY_NS, MINUTE_NS, to_ns
+from rackfit_qos.core import ledger
+from tests.property.traffic import SIZES, traffic
+from tests.support.auditor import Auditor, share_of
+from tests.support.events import World, card
+
+SEEDS = range(25)
+LENGTH = 400
+UNITS = {"cpu": 1000, "mem": 1 << 20, "node": 1, "job": 1, "gres/gpu": 1000}
+
+
+def play(world, seed):
+    for pause, event in traffic(random.Random(seed), LENGTH):
+        world.seconds += pause
+        # Deadlines that fall due first are judged by the rules as they stood.
+        yield None, world.at(world.seconds)
+        yield event, world.replies(event)
+
+
+def seats_of(reply, auditor):
+    """Each member's node, model and thousandths of a card."""
+    for placement in reply.placements:
+        model, milli = "", 0
+        if placement.gpus:
+            model = auditor.nodes[placement.node].gpu.info[placement.gpus[0]].name
+            info = type("Info", (), card(model, SIZES[model]))
+            milli = math.ceil(1000 * share_of(reply.request.gpu, info)) * len(placement.gpus)
+        yield placement.node, model, milli
+
+
+def recount(held):
+    """`held` is pairs of a reply and its seats."""
+    amounts = Counter(job=len(held), node=len({node for _, seats in held for node, _, _ in seats}))
+    for reply, seats in held:
+        for _, model, milli in seats:
+            amounts["cpu"] += reply.request.requestedResource.milliCPU
+            amounts["mem"] += reply.request.requestedResource.memory
+            amounts.update({"gres/gpu": milli, f"gres/gpu:{model}": milli})
+    return +amounts
+
+
+class Books:
+    """Follows the replies, and knows who holds what."""
+
+    def __init__(self):
+        self.auditor = Auditor()
+        self.held = {}
+        self.ended = []
+
+    def see(self, event, replies):
+        """Gives each new placement as it is made."""
+        if event:
+            self.auditor.see_event(event)
+        for reply in replies:
+            placed = self.auditor.see_reply(reply)
+            if reply.task in self.held and (placed or reply.task not in self.auditor.holding):
+                self.ended.append((*self.held.pop(reply.task), to_ns(reply.time)))
+            if placed:
+                self.held[reply.task] = reply, list(seats_of(reply, self.auditor))
+                yield reply
+
+    def of(self, name, user=None):
+        return [
+            (reply, seats)
+            for reply, seats in self.held.values()
+            if reply.request.qos == name and user in (None, reply.request.user)
+        ]
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_no_placement_overbooks_a_node_or_passes_a_limit(seed):
+    world, books, checked = World(), Books(), 0
+    for event, replies in play(world, seed):
+        for reply in books.see(event, replies):
+            name, own = reply.request.qos, recount([books.held[reply.task]])
+            group, user = recount(books.of(name)), recount(books.of(name, reply.request.user))
+            counted = {"GrpJobs": group, "GrpTRES": group, "MaxTRESPerJob": own}
+            counted |= {"MaxJobsPerUser": user, "MaxTRESPerUser": user}
+            record = world.engine.catalogue.records[name]
+            lasts_ns = (
+                to_ns(reply.deadline) - to_ns(reply.time)
+                if reply.HasField("deadline")
+                else math.inf
+            )
+            for limit, resource, value in qos.limits_of(record):
+                allowed = value * UNITS[limit.resource]
+                if limit.name in counted and own[resource]:
+                    assert counted[limit.name][resource] <= allowed, limit
+                    checked += 1
+                elif limit.name.startswith(("MaxWall", "MaxTRESMins", "MaxTRESRun", "GrpTRESRun")):
+                    if own[resource] and not record.Flags & qos.Flag.UsageFactorSafe:
+                        assert own[resource] * lasts_ns <= allowed * MINUTE_NS, limit
+    assert len(books.ended) > 10
+    assert checked
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_the_counters_equal_a_recount_and_the_ledger_equals_the_tasks_use(seed):
+    world, books = World(), Books()
+    for number, (event, replies) in enumerate(play(world, seed)):
+        list(books.see(event, replies))
+        if number % 97 == 0:
+            world.crash_and_restore()
+        pool = world.engine.placer.pool
+        for name, group in pool.accounts.items():
+            live = [
+                t.claim.user
+                for t in pool.tasks.by_name.values()
+                if t.live_claim and t.claim.qos == name
+            ]
+            assert {user: each.submitted for user, each in group.users.items()} == Counter(live)
+            assert group.submitted == len(live)
+            for user, account in (None, group), *group.users.items():
+                counted = +Counter({**account.held, "node": len(account.nodes)})
+                assert counted == recount(books.of(name, user))
+
+    now_ns, expected = pool.now_ns, defaultdict(lambda: [0, 0, 0])
+    for reply, seats, until_ns in [
+        *books.ended,
+        *((*each, now_ns) for each in books.held.values()),
+    ]:
+        wanted, since_ns = reply.request, to_ns(reply.time)
+        for day in range(since_ns // DAY_NS, until_ns // DAY_NS + 1):
+            ns = min(until_ns, (day + 1) * DAY_NS) - max(since_ns, day * DAY_NS)
+            for _, model, milli in seats:
+                amounts = wanted.requestedResource.milliCPU, wanted.requestedResource.memory, milli
+                for index, amount in enumerate(amounts):
+                    expected[wanted.qos, wanted.user, model, day][index] += amount * ns
+    kept = ledger.summarise(world.engine.ledger(), ledger.DIMENSIONS[1:], range(10**6), now_ns)
+    assert kept == {key: tuple(used) for key, used in expected.items() if any(used)}
+    assert kept
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_no_waiting_task_could_start(seed):
+    world, waited = World(), 0
+    for _ in play(world, seed):
+        pool = world.engine.placer.pool
+        queued = {t.claim: t for t in pool.tasks.by_name.values() if t.state == State.QUEUED}
+        assert queued.keys() == pool.queue.lines.keys()
+        for claim, task in queued.items():
+            verdict = admission.judge(pool, claim)
+            search = admission.pool_search(pool, claim.shape)
+            assert verdict.hold or not search(verdict.allowances), task.name
+            waited += 1
+    assert waited
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_restored_core_decides_as_the_one_that_never_stopped(seed):
+    steady, crashing, crashes = World(), World(), random.Random(seed)
+    for (_, expected), (_, actual) in zip(play(steady, seed), play(crashing, seed), strict=True):
+        assert actual == expected
+        if crashes.random() < 0.05:
+            crashing.crash_and_restore()
+    assert crashing.save() == steady.save()
+    assert Placer(steady.save()).pool.replies == []

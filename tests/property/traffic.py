@@ -1,0 +1,130 @@
+"""Random traffic for a small, crowded pool."""
+
+from rackfit_proto import Event, qos
+from tests.support.events import add_qos, card, modify_qos, node, request, task
+
+QOS_NAMES = "normal", "a", "b"
+NODE_NAMES = "n1", "n2", "n3", "n4"
+SIZES = {"t4": "16Gi", "a100": "40Gi"}
+LIMIT_VALUES = {
+    "Grp_jobs": (0, 2, 5),
+    "Grp_submit_jobs": (6, 20),
+    "Grp_wall": (3, 30),
+    "Grp_cpus": (3, 8),
+    "Grp_mem": (8192, 30000),
+    "Grp_nodes": (1, 2),
+    "Grp_cpu_mins": (10, 100),
+    "Grp_cpu_run_mins": (8, 30),
+    "Max_wall_pj": (2, 10),
+    "Max_cpus_pj": (2, 6),
+    "Max_nodes_pj": (1, 2),
+    "Max_cpu_mins_pj": (5, 30),
+    "Max_jobs_pu": (1, 3),
+    "Max_submit_jobs_pu": (3, 8),
+    "Max_cpus_pu": (2, 5),
+    "Max_nodes_pu": (1, 2),
+    "Max_cpu_run_mins_pu": (6, 20),
+}
+
+
+def random_node(rng, name):
+    # The model follows the index, so that what a running task is charged for stays known.
+    models = {"n1": ["t4"] * 4, "n2": ["a100"] * 2, "n3": ["t4", "a100"] * 2, "n4": []}[name]
+    models = models[: rng.choice([1, 4, 4])]
+    return node(
+        name,
+        rng.choice([4, 8, 12]),
+        rng.choice([16, 64]),
+        [card(model, SIZES[model]) for model in models],
+        requestedResource={"milliCPU": rng.choice([0, 0, 1500])},
+        unschedulable=rng.random() < 0.1,
+        labels={"rack": rng.choice("xy")},
+        extendedResources={"licence": rng.choice(["0", "2"])},
+        annotations={"volcano.sh/gpu-unhealthy-ids": rng.choice(["", "", "1"])},
+    )
+
+
+def random_task(rng, name):
+    def maybe(chance, *values):
+        return rng.choice(values) if rng.random() < chance else None
+
+    gpu = maybe(
+        0.5, {"count": 1}, {"count": 2}, {"milli": 300}, {"milli": 700}, {"memoryMiB": 5000}
+    )
+    return task(
+        name,
+        rng.choice([0, 0.5, 1, 2, 4]),
+        rng.choice([0, 2, 8]),
+        user=rng.choice(["", "u1", "u2"]),
+        qos=rng.choice(QOS_NAMES),
+        timeLimitSeconds=rng.choice([0, 45, 120, 600]),
+        gpu=gpu and {**gpu, "models": maybe(0.3, ["T4"], ["a100"], ["t4", "a100"])},
+        members=maybe(0.25, 2, 3),
+        distinctNodes=maybe(0.3, True),
+        sameLabel=maybe(0.1, "rack"),
+        nodeName=maybe(0.05, *NODE_NAMES),
+        matchLabels=maybe(0.1, {"rack": "x"}),
+        extendedResources=maybe(0.1, {"licence": "1"}, {"licence": "500m"}),
+        noWait=maybe(0.1, True),
+    )
+
+
+def random_limits(rng):
+    fields = {
+        field: rng.choice([*LIMIT_VALUES[field], qos.infinite(field), qos.infinite(field)])
+        for field in rng.sample(sorted(LIMIT_VALUES), 2)
+    }
+    field = rng.choice(sorted(qos.MAP_FIELDS.values()))
+    key = rng.choice(["gres/gpu", "gres/gpu:t4", "gres/gpu:a100"])
+    fields[field] = {key: rng.choice([1, 2, 9, qos.INFINITE64])}
+    extras = {
+        "priority": rng.randrange(3),
+        "usage_factor": rng.choice([0, 0.5, 1, 2]),
+        "usage_thres": rng.choice([0.2, 0.5, 0.7]),
+        "Flags": rng.choice([0, 0x8, 0x40, 0x100, 0x200]),
+        "reset_usage": True,
+    }
+    return fields | {key: value for key, value in extras.items() if rng.random() < 0.25}
+
+
+def traffic(rng, length):
+    """Pairs of the seconds that pass first, and an event."""
+    for name in NODE_NAMES:
+        yield 0, Event(node=random_node(rng, name))
+    for name in QOS_NAMES[1:]:
+        yield 0, add_qos(name, **random_limits(rng))
+    names = ["t0"]
+    for number in range(length):
+        pause = rng.choice([0, 0, 0, 1, 7, 40]) if rng.random() < 0.995 else 50_000
+        roll, known = rng.random(), rng.choice(names[-25:])
+        if roll < 0.42:
+            names.append(known if roll < 0.02 else f"t{number}")
+            event = Event(submit=request(random_task(rng, names[-1])))
+        elif roll < 0.83:
+            kind = rng.choice(
+                ["started", "started", "finish", "finish", "finish", "cancel", "status"]
+            )
+            event = Event(**{kind: {"task": known}})
+        elif roll < 0.88:
+            event = Event(node=random_node(rng, rng.choice(NODE_NAMES)))
+        elif roll < 0.89:
+            event = Event(removeNode={"name": rng.choice(NODE_NAMES)})
+        elif roll < 0.96:
+            change = rng.choice([modify_qos, modify_qos, add_qos])
+            event = change(rng.choice(QOS_NAMES), **random_limits(rng))
+        elif roll < 0.965:
+            event = Event(deleteQos={"names": "b"})
+        else:
+            event = Event(settings=random_settings(rng))
+        yield pause, event
+
+
+def random_settings(rng):
+    return {
+        "policy": rng.choice(["least-allocated", "most-allocated", "pipego"]),
+        "safe": rng.random() < 0.3,
+        "fairShare": rng.random() < 0.5,
+        "halfLifeSeconds": rng.choice([0, 7200, 86400]),
+        "cardWeight": rng.choice([1, 10]),
+        "rememberTasks": rng.choice([5, 1000]),
+    }
