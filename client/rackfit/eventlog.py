@@ -40,4 +40,5 @@ def _parse(line: str) -> Event:
 
 
 def json_line(message: Message) -> str:
-    return json.dumps(json_format.MessageToDict(message), sort_keys=True)
+    fields = json_format.MessageToDict(message, preserving_proto_field_name=True)
+    return json.dumps(fields, sort_keys=True)

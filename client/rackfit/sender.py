@@ -7,7 +7,7 @@ from itertools import groupby, islice
 from typing import Final
 
 from rackfit_bus import topics
-from rackfit_bus.admin import require_topics
+from rackfit_bus.admin import require_topic
 from rackfit_bus.caller import Caller, open_caller, produce
 from rackfit_bus.clients import Cluster
 from rackfit_bus.records import EVENT_HEADERS, Outgoing
@@ -60,7 +60,7 @@ class Sender(AsyncExitStack):
 
     async def _send_nodes(self, chunk: Sequence[tuple[int, Event, Outgoing]]) -> list[Outcome]:
         """A node gets no answer, so the placer's check is made here, where it can be shown."""
-        await require_topics(self._cluster, [self._pool.nodes])
+        await require_topic(self._cluster, self._pool.nodes)
         refused, deliveries = [], []
         async with self._cluster.producer() as producer, asyncio.timeout(self._timeout_s):
             for number, event, record in chunk:

@@ -18,6 +18,8 @@ from tests.support.events import World, card
 SEEDS = range(25)
 LENGTH = 400
 UNITS = {"cpu": 1000, "mem": 1 << 20, "node": 1, "job": 1, "gres/gpu": 1000}
+TIMED = "MaxWall", "MaxTRESMinsPerJob", "MaxTRESRunMinsPerUser", "GrpTRESRunMins"
+SCALES_REQUESTS = qos.Flag.UsageFactorSafe
 
 
 def play(world, seed):
@@ -98,9 +100,8 @@ def test_no_placement_overbooks_a_node_or_passes_a_limit(seed):
                 if limit.name in counted and own[resource]:
                     assert counted[limit.name][resource] <= allowed, limit
                     checked += 1
-                elif limit.name.startswith(("MaxWall", "MaxTRESMins", "MaxTRESRun", "GrpTRESRun")):
-                    if own[resource] and not record.Flags & qos.Flag.UsageFactorSafe:
-                        assert own[resource] * lasts_ns <= allowed * MINUTE_NS, limit
+                elif limit.name in TIMED and own[resource] and not record.Flags & SCALES_REQUESTS:
+                    assert own[resource] * lasts_ns <= allowed * MINUTE_NS, limit
     assert len(books.ended) > 10
     assert checked
 

@@ -20,7 +20,7 @@ from rackfit_proto.slurm_pb2 import (
     QosReq,
     QosResp,
 )
-from rackfit_qos.service import read_catalogue
+from rackfit_qos.readers import read_catalogue
 
 _STATUSES: Final = {
     QosResult.INVALID: grpc.StatusCode.INVALID_ARGUMENT,

@@ -4,12 +4,10 @@ from collections.abc import Iterable, Mapping
 from typing import Final
 
 from rackfit_bus import topics
-from rackfit_bus.clients import Cluster
 from rackfit_bus.outbox import Outbox
-from rackfit_bus.reader import read_table
 from rackfit_bus.records import Record, check_format, format_headers
 from rackfit_bus.service import Service
-from rackfit_proto import Event, QosResult, Slurmdb_qos_rec
+from rackfit_proto import Event, QosResult
 from rackfit_proto.errors import InvalidInputError
 from rackfit_proto.qos import NORMAL
 from rackfit_proto.usage import USAGE_FORMAT, usage_key
@@ -75,16 +73,3 @@ QOS_SERVICE: Final = Service(
     restore=QosMachine,
     followed=topics.ANY_POOLS_USAGE,
 )
-
-
-async def read_catalogue(cluster: Cluster) -> list[Slurmdb_qos_rec]:
-    """By id, with every change that has been answered."""
-    table = await read_table(cluster, topics.QOS_CATALOGUE.name)
-    return sorted((record.parse(Slurmdb_qos_rec) for record in table.values()), key=lambda r: r.Id)
-
-
-async def read_ledger(cluster: Cluster) -> list[Usage]:
-    records = (await read_table(cluster, topics.LEDGER.name, wait=False)).values()
-    for record in records:
-        check_format(record, USAGE_FORMAT)
-    return [record.parse(Usage) for record in records]

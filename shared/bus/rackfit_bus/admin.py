@@ -40,13 +40,16 @@ async def ensure_topics(cluster: Cluster, topics: Sequence[Topic]) -> None:
         raise UnsafeTopicError(f"Unsafe topic settings: {'; '.join(faults)}.")
 
 
-async def require_topics(cluster: Cluster, topics: Sequence[Topic]) -> None:
-    """For clients, which create nothing: a missing topic is most likely a misspelt pool."""
+async def has_topic(cluster: Cluster, topic: Topic) -> bool:
     async with cluster.consumer() as consumer:
-        present = await consumer.topics()
-    if missing := [topic.name for topic in topics if topic.name not in present]:
+        return topic.name in await consumer.topics()
+
+
+async def require_topic(cluster: Cluster, topic: Topic) -> None:
+    """For clients, which create nothing: a missing topic is most likely a misspelt pool."""
+    if not await has_topic(cluster, topic):
         raise RackfitError(
-            f"There is no topic {missing[0]} at {cluster.bootstrap}. "
+            f"There is no topic {topic.name} at {cluster.bootstrap}. "
             "The service that owns it creates it when it first starts."
         )
 

@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 from aiokafka import AIOKafkaProducer
 
-from rackfit_bus.admin import require_topics
+from rackfit_bus.admin import require_topic
 from rackfit_bus.clients import KAFKA_FAILURES, Cluster
 from rackfit_bus.reader import TopicReader, end_offsets, open_reader
 from rackfit_bus.records import CORRELATION_ID, Outgoing, Record, check_input
@@ -72,7 +72,7 @@ async def produce(
 
 @asynccontextmanager
 async def open_caller(cluster: Cluster, requests: Topic, replies: Topic) -> AsyncIterator[Caller]:
-    await require_topics(cluster, [requests, replies])
+    await require_topic(cluster, replies)
     async with cluster.consumer() as probe:
         end = (await end_offsets(probe, [replies.name]))[replies.name]
     async with cluster.producer() as producer, open_reader(cluster, replies.name, end) as reader:

@@ -1,0 +1,206 @@
+"""`rackfit qos`: the catalogue, in sacctmgr's spellings."""
+
+import re
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from rackfit.cli.errors import reporting_errors, with_kafka
+from rackfit.cli.options import LOCAL_KAFKA, AsJson, Bootstrap, PoolName, Timeout, option
+
+if TYPE_CHECKING:
+    from rackfit_placer.core.pool import Pool
+    from rackfit_proto import Event, Slurmdb_qos_rec
+
+app = typer.Typer(help="List and change the QoS catalogue.", no_args_is_help=True)
+
+Name = Annotated[str, typer.Argument(help="The QoS.")]
+Words = Annotated[
+    list[str] | None,
+    typer.Argument(
+        help="Such as GrpTRES=cpu=512,gres/gpu:a100=8 MaxWall=2-00:00:00. -1 clears a limit.",
+        metavar="[SETTING=VALUE]...",
+    ),
+]
+
+
+@app.command("list")
+@reporting_errors
+def list_all(
+    bootstrap: Bootstrap = LOCAL_KAFKA,
+    pool: PoolName = "default",
+    as_json: AsJson = False,
+    as_yaml: Annotated[bool, option("--yaml", "Print a file that `qos apply` takes.")] = False,
+) -> None:
+    """Every QoS, with the pool's use beside each limit."""
+    from rackfit.catalogue_file import catalogue_yaml
+    from rackfit.eventlog import json_line
+    from rackfit.qos_report import print_list
+
+    records = _catalogue(bootstrap)
+    if as_json:
+        print(*map(json_line, records), sep="\n")
+    elif as_yaml:
+        print(catalogue_yaml(records), end="")
+    else:
+        print_list(records, _pool(bootstrap, pool))
+
+
+@app.command()
+@reporting_errors
+def show(
+    name: Name,
+    bootstrap: Bootstrap = LOCAL_KAFKA,
+    pool: PoolName = "default",
+    as_json: AsJson = False,
+) -> None:
+    """One QoS, with the pool's use beside each limit."""
+    from rackfit.eventlog import json_line
+    from rackfit.qos_report import print_one
+
+    record = _record(bootstrap, name)
+    if as_json:
+        print(json_line(record))
+    else:
+        print_one(record, _pool(bootstrap, pool))
+
+
+@app.command()
+@reporting_errors
+def add(
+    name: Name, words: Words = None, bootstrap: Bootstrap = LOCAL_KAFKA, timeout: Timeout = 60
+) -> None:
+    """Add a QoS."""
+    _change("addQos", "Added", name, words or [], bootstrap, timeout)
+
+
+@app.command()
+@reporting_errors
+def modify(
+    name: Name, words: Words = None, bootstrap: Bootstrap = LOCAL_KAFKA, timeout: Timeout = 60
+) -> None:
+    """Change the settings that are given. Flags and Preempt take += and -= too."""
+    from rackfit_proto.errors import InvalidInputError
+
+    if not words:
+        raise InvalidInputError("Give at least one setting, such as GrpJobs=10.")
+    _change("modifyQos", "Modified", name, words, bootstrap, timeout)
+
+
+@app.command()
+@reporting_errors
+def reset(name: Name, bootstrap: Bootstrap = LOCAL_KAFKA, timeout: Timeout = 60) -> None:
+    """Forget what a QoS has used of its budgets and in fair share. The ledger keeps it."""
+    _change("modifyQos", "Reset the usage of", name, ["RawUsage=0"], bootstrap, timeout)
+
+
+@app.command()
+@reporting_errors
+def delete(
+    names: Annotated[list[str], typer.Argument(help="One QoS or several.")],
+    bootstrap: Bootstrap = LOCAL_KAFKA,
+    timeout: Timeout = 60,
+) -> None:
+    """Delete QoS. Their running tasks go on, and their waiting tasks stay."""
+    from rackfit_proto import Event
+    from rackfit_proto.slurm_pb2 import DeleteQosReq
+
+    _send([Event(deleteQos=DeleteQosReq(names=",".join(names)))], bootstrap, timeout)
+    print(f"Deleted {', '.join(names)}.")
+
+
+@app.command()
+@reporting_errors
+def apply(
+    file: Annotated[Path, typer.Argument(help="A YAML catalogue; - is standard input.")],
+    dry_run: Annotated[bool, option("--dry-run", "Show the difference; change nothing.")] = False,
+    prune: Annotated[bool, option("--prune", "Delete each QoS that the file lacks.")] = False,
+    bootstrap: Bootstrap = LOCAL_KAFKA,
+    timeout: Timeout = 60,
+) -> None:
+    """Make each QoS in a file exactly as the file has it."""
+    from rackfit.catalogue_file import plan, read_catalogue_file
+    from rackfit.terminal import printable
+
+    wanted = read_catalogue_file(file)
+    events, differences = plan(_catalogue(bootstrap), wanted, prune=prune)
+    for line in differences:
+        print(printable(line))
+    if not dry_run:
+        _send(events, bootstrap, timeout)
+    print("No difference." if not events else "Nothing was changed." if dry_run else "Applied.")
+
+
+def _change(
+    kind: str, done: str, name: str, words: Sequence[str], bootstrap: str, timeout: float
+) -> None:
+    from rackfit.sacctmgr import fields, values
+    from rackfit_proto import Event
+    from rackfit_proto.errors import InvalidInputError, quoted
+
+    assignments = []
+    for word in words:
+        match = re.fullmatch(r"(\w+)([+-]?=)(.*)", word, re.DOTALL)
+        if not match:
+            if word.lower() == "set":
+                continue
+            raise InvalidInputError(f"{quoted(word)} is not SETTING=VALUE.")
+        spelling, operator, text = match.groups()
+        if spelling.lower() == "preempt" and operator != "=" and kind == "modifyQos":
+            named = values.items(text.lower())
+            others = [v for v in _record(bootstrap, name).preempt_list if v.lower() not in named]
+            operator, text = "=", ",".join(others + named if operator == "+=" else others)
+        assignments.append((spelling, operator, text))
+    event = Event()
+    getattr(event, kind).slurmdb_qos_rec.CopyFrom(fields.change_from(name, assignments))
+    _send([event], bootstrap, timeout)
+    print(f"{done} {name}.")
+
+
+def _send(events: Sequence["Event"], bootstrap: str, timeout: float) -> None:
+    from rackfit.sender import Sender
+    from rackfit_bus.clients import Cluster
+    from rackfit_bus.topics import PoolTopics
+    from rackfit_proto.errors import InvalidInputError
+
+    cluster = Cluster(bootstrap)
+
+    async def errors() -> list[str]:
+        async with Sender(cluster, PoolTopics("default"), timeout) as sender:
+            return [each.qosResult.error async for each in sender.send(enumerate(events))]
+
+    if refusals := list(filter(None, with_kafka(cluster, errors()))):
+        raise InvalidInputError("\n".join(refusals))
+
+
+def _catalogue(bootstrap: str) -> list["Slurmdb_qos_rec"]:
+    from rackfit_bus.clients import Cluster
+    from rackfit_qos.readers import read_catalogue
+
+    cluster = Cluster(bootstrap)
+    return with_kafka(cluster, read_catalogue(cluster))
+
+
+def _record(bootstrap: str, name: str) -> "Slurmdb_qos_rec":
+    from rackfit_proto.errors import InvalidInputError, quoted
+
+    for record in _catalogue(bootstrap):
+        if record.Name.lower() == name.lower():
+            return record
+    raise InvalidInputError(f"There is no QoS {quoted(name)}.")
+
+
+def _pool(bootstrap: str, name: str) -> "Pool | None":
+    from rackfit.qos_report import read_pool
+    from rackfit.terminal import notice
+    from rackfit_bus.clients import Cluster
+    from rackfit_bus.topics import PoolTopics
+
+    cluster = Cluster(bootstrap)
+    pool = with_kafka(cluster, read_pool(cluster, PoolTopics(name), time.time_ns()))
+    if pool is None:
+        notice(f"There is no pool {name}, so no use is shown. Name one with --pool.")
+    return pool

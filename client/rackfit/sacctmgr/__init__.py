@@ -1,0 +1,1 @@
+"""QoS records in the words of Slurm's sacctmgr."""

@@ -1,0 +1,20 @@
+"""The contract's cases, some of them recorded from Slurm, pipego and kube-scheduler."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.events import SHARED, needs_shared
+
+
+@needs_shared
+@pytest.mark.parametrize("cases", ["basics", "pipego", "kube", "quota", "slurm-limits"])
+def test_every_case_holds(cases):
+    command = Path(sys.executable).with_name("rackfit")
+    checker = [sys.executable, SHARED / "tools" / "check_cases.py", f"--command={command}"]
+    run = subprocess.run(
+        [*checker, SHARED / "cases" / f"{cases}.jsonl"], capture_output=True, text=True
+    )
+    assert run.returncode == 0, run.stdout

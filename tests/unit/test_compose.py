@@ -1,0 +1,55 @@
+"""No container is started: these check the files, and that the commands in them are ours."""
+
+import json
+import os
+import shutil
+import subprocess
+
+import pytest
+import typer
+import yaml
+
+from rackfit.cli import app
+from tests.support.events import ROOT
+
+SERVICES = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
+
+
+def parse(arguments):
+    command = typer.main.get_command(app).commands[arguments[0]]
+    return command, command.make_context(arguments[0], list(arguments[1:])).params
+
+
+@pytest.mark.parametrize("role", ["placer", "qos"])
+def test_the_commands_and_variables_are_accepted(role, monkeypatch):
+    service = SERVICES[role]
+    for variable, value in service["environment"].items():
+        monkeypatch.setenv(variable, value)
+    command, given = parse(service["command"])
+    assert set(service["environment"]) <= {parameter.envvar for parameter in command.params}
+    assert given["role"] == role
+    assert (
+        f"://{given['bootstrap']}" in SERVICES["kafka"]["environment"]["KAFKA_ADVERTISED_LISTENERS"]
+    )
+    _, probe = parse(service["healthcheck"]["test"][2:])
+    assert (
+        len({each.split(":")[-1] for each in (given["grpc"], probe["grpc"], *service["ports"])})
+        == 1
+    )
+
+
+def test_docker_compose_accepts_the_file():
+    for compose in ["docker", "compose"], ["docker-compose"]:
+        if (
+            shutil.which(compose[0])
+            and not subprocess.run([*compose, "version"], capture_output=True).returncode
+        ):
+            break
+    else:
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(
+            "Docker Compose is not installed"
+        )
+    config = json.loads(subprocess.check_output([*compose, "config", "--format=json"], cwd=ROOT))
+    for service in config["services"].values():
+        assert service["healthcheck"]["test"]
+        assert {port["host_ip"] for port in service["ports"]} == {"127.0.0.1"}
