@@ -3,6 +3,8 @@
 import json
 import signal
 import socket
+import subprocess
+import sys
 
 import pytest
 from google.protobuf.json_format import ParseDict
@@ -115,3 +117,11 @@ def test_up_serves_the_example_stops_cleanly_and_keeps_its_state(tmp_path):
         status = json_line(Event(status={"task": "train"}))
         answer = rackfit("send", "-", "--json", "--bootstrap", bootstrap, input=status)
         assert json.loads(answer.stdout)["reply"]["name"] == "big-1"
+
+
+def test_the_client_in_the_docs_gets_a_placement(own_broker, tmp_path):
+    bootstrap = own_broker.cluster.bootstrap
+    code = (ROOT / "docs" / "topics.md").read_text().split("```python")[1].split("```")[0]
+    with serving("placer", bootstrap, tmp_path):
+        command = [sys.executable, "-c", code.replace("127.0.0.1:9092", bootstrap)]
+        assert subprocess.check_output(command, text=True, timeout=60) == "n1\n"

@@ -3,7 +3,7 @@ import pytest
 from rackfit_proto import qos
 from rackfit_proto.qos import Flag
 from rackfit_proto.units import to_ns
-from tests.support.events import START_S, World, brief, card, node
+from tests.support.events import ROOT, START_S, World, brief, card, node
 
 DAY_S = 86400
 
@@ -176,3 +176,11 @@ def test_budgets_do_not_decay_while_fair_share_is_off():
     world.submit("spends")
     world.at(365 * DAY_S)
     assert world.submit("late").reason == "QOSGrpCPUMinutesLimit"
+
+
+@pytest.mark.parametrize("limit", qos.LIMITS, ids=lambda limit: limit.reason)
+def test_the_docs_give_each_limit(limit):
+    lines = (ROOT / "docs" / "qos.md").read_text().splitlines()
+    (row,) = (line for line in lines if line.endswith(f"| {limit.reason} |"))
+    assert f"| {limit.name}" in row
+    assert (limit.field or qos.MAP_FIELDS[limit.name]) in row

@@ -1,6 +1,8 @@
 """How a command fails: one sentence and an exit status, with no traceback."""
 
 import functools
+import io
+import sys
 from collections.abc import Callable, Coroutine
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -17,6 +19,8 @@ def reporting_errors(command: Callable[..., None]) -> Callable[..., None]:
     def reporting(**given: Any) -> None:
         from rackfit_proto.errors import InvalidInputError, RackfitError
 
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")
         try:
             command(**given)
         except RackfitError as error:

@@ -14,7 +14,7 @@ _USE_PARSABLE = "Nothing is guessed: list it again with `sacctmgr show qos -P`."
 
 
 def _are_headings(cells: Sequence[str]) -> bool:
-    return "name" in cells and sum(cell in fields.SPELLINGS for cell in cells) > 1
+    return "name" in cells and sum(fields.plain(cell) in fields.SPELLINGS for cell in cells) > 1
 
 
 def read(listing: Listing) -> Imported | None:
@@ -51,7 +51,7 @@ def _refuse_cut_cells(listing: Listing, table: Table, widths: Sequence[int]) -> 
     cut = []
     for number, cells in table.rows:
         for heading, width, cell in zip(table.headings, widths, cells, strict=False):
-            spelling = heading.lower().removesuffix("+")
+            spelling = fields.plain(heading).removesuffix("+")
             unknown = spelling not in fields.SPELLINGS or heading.endswith("+")
             if len(cell) == width and cell.endswith("+"):
                 cut.append(f"line {number}, {heading} of {cells[name_at]}: {cell}")

@@ -1,5 +1,6 @@
 """sacctmgr's names for the fields of a QoS, to and from a record."""
 
+import re
 from collections.abc import Iterable
 from typing import Final
 
@@ -54,11 +55,16 @@ SPELLINGS: Final = {
 }
 
 
+def plain(spelling: str) -> str:
+    """As `SPELLINGS` has it: `Grace Time` and `grace_time` are `gracetime`."""
+    return re.sub(r"[\s_-]", "", spelling.lower())
+
+
 def assign(record: Slurmdb_qos_rec, spelling: str, text: str, operator: str = "=") -> list[str]:
     """Sets what it can, as a change. Gives the parts that rackfit cannot enforce."""
-    if spelling.lower() not in SPELLINGS:
+    if plain(spelling) not in SPELLINGS:
         return [f"{spelling}={text}"]
-    name, resource = SPELLINGS[spelling.lower()]
+    name, resource = SPELLINGS[plain(spelling)]
     try:
         if operator != "=" and name != "Flags":
             raise InvalidInputError(f"It cannot be changed with {operator}.")
@@ -149,7 +155,7 @@ def change_from(name: str, assignments: Iterable[tuple[str, str, str]]) -> Slurm
     change = Slurmdb_qos_rec(Name=name)
     seen = set()
     for spelling, operator, text in assignments:
-        meant = SPELLINGS.get(spelling.lower())
+        meant = SPELLINGS.get(plain(spelling))
         if meant is None:
             raise InvalidInputError(
                 f"rackfit has no QoS setting {quoted(spelling)}. It has {', '.join(NAMES[2:])}."

@@ -2,6 +2,7 @@
 
 import enum
 import math
+import re
 from collections.abc import Iterator
 from typing import Final, NamedTuple
 
@@ -152,7 +153,7 @@ def check_record(record: Slurmdb_qos_rec) -> None:
     name = record.Name
     if not 0 < len(name.encode()) <= MAX_NAME_BYTES:
         raise InvalidInputError(f"Name must have 1 to {MAX_NAME_BYTES} bytes.")
-    if "," in name or name != name.strip() or not name.isprintable():
+    if name != name.strip() or re.search(r"[,\x00-\x1f\x7f-\x9f]", name):
         raise InvalidInputError(
             f"Name {quoted(name)} has a comma, a control character or a space at one end."
         )
