@@ -55,13 +55,21 @@ class _TextLoader(yaml.BaseLoader):
 
 
 def read_yaml(path: Path) -> Any:
+    """A file of settings, which holds one document."""
     text = io.StringIO()
     for _, line in _all_lines(path):
         if text.tell() + len(line) > MAX_DOCUMENT_CHARS:
             raise InvalidInputError(f"{path} is longer than {MAX_DOCUMENT_CHARS} characters.")
         print(line, file=text)
+    documents = list(filter(None, load_yaml(path, text.getvalue())))
+    if len(documents) > 1:
+        raise InvalidInputError(f"{path} holds {len(documents)} YAML documents, not one.")
+    return documents[0] if documents else None
+
+
+def load_yaml(path: Path, text: str) -> list[Any]:
     try:
-        return yaml.load(text.getvalue(), _TextLoader)
+        return list(yaml.load_all(text, _TextLoader))
     except yaml.MarkedYAMLError as error:
         number = error.problem_mark.line + 1 if error.problem_mark else 1
         raise at_line(path, number, f"It is not YAML: {error.problem}.") from None

@@ -9,7 +9,7 @@ from rackfit_proto.units import to_ns
 from rackfit_qos.core import ledger
 from rackfit_qos.readers import read_ledger
 from tests.support.client import Client
-from tests.support.events import add_qos, brief, card, node, task
+from tests.support.events import add_qos, brief, card, modify_qos, node, task
 
 
 def wait_for_ledger(cluster, pool, now_ns, expected):
@@ -82,6 +82,10 @@ def test_the_qos_commands(cluster, placer, name, cli, tmp_path):
     for flags in ["--dry-run"], []:
         assert "Preempt: normal -> none" in qos("apply", file, *flags)
     assert qos("apply", file) == "No difference."
+    with Client(cluster.bootstrap, name) as client:
+        client.change_qos(modify_qos(name, Grp_tres={"cpu": 1}))
+    qos("modify", name, "GrpTRES=cpu=100")
+    assert "GrpTRES cpu=100" in qos("show", name)
     qos("reset", name)
     assert json.loads(qos("show", name, "--json"))["usage_resets"] == 1
     qos("delete", name)

@@ -132,11 +132,12 @@ def test_a_bad_qos_change_is_answered_and_kept(client):
 
 def test_the_largest_task_is_answered_and_restored(client, placer):
     cards = [{"name": "m" * 128}] * 1024
-    client.put_nodes([node(f"{n:x}" * 253, cards=cards) for n in range(16)])
-    wanted = task("x" * 1024, 0, members=2048, gpu={"count": 8}, command=["c" * 129_000])
+    zones = [{"id": 1000 + z, "milliCPU": 10**6, "gpus": range(z, 1024, 4)} for z in range(4)]
+    client.put_nodes([node(f"{n:x}" * 253, 4000, cards=cards, numa=zones) for n in range(8)])
+    wanted = task("x" * 1024, members=1024, gpu={"count": 8}, command=["c" * 129_000])
     client.submit(wanted)
     (reply,) = client.take_replies(1)
-    assert len(reply.placements) == 2048
+    assert len(reply.placements) == 1024
     placer.kill()
     placer.start()
     assert client.decide(wanted) == reply

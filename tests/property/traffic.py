@@ -1,7 +1,7 @@
 """Random traffic for a small, crowded pool."""
 
 from rackfit_proto import Event, qos
-from tests.support.events import add_qos, card, modify_qos, node, request, task
+from tests.support.events import GIB, add_qos, card, modify_qos, node, request, task
 
 QOS_NAMES = "normal", "a", "b"
 NODE_NAMES = "n1", "n2", "n3", "n4"
@@ -40,7 +40,23 @@ def random_node(rng, name):
         unschedulable=rng.random() < 0.1,
         labels={"rack": rng.choice("xy")},
         extendedResources={"licence": rng.choice(["0", "2"])},
-        annotations={"volcano.sh/gpu-unhealthy-ids": rng.choice(["", "", "1"])},
+        annotations={
+            "volcano.sh/gpu-unhealthy-ids": rng.choice(["", "", "1"]),
+            "volcano.sh/oversubscription": rng.choice(["true", "false"]),
+            "volcano.sh/oversubscription-cpu": rng.choice(["1000", "3000"]),
+            "volcano.sh/oversubscription-memory": str(4 * GIB),
+            "volcano.sh/offline-job-evicting": rng.choice(["false", "false", "true"]),
+        },
+        numa=[
+            {
+                "id": zone,
+                "milliCPU": rng.choice([2000, 4000]),
+                "memory": 12 * GIB,
+                "gpus": [2 * zone, 2 * zone + 1],
+            }
+            for zone in range(rng.choice([0, 2, 3]))
+        ],
+        cardsInUse=[{"index": 0, "milli": 250}] * (rng.random() < 0.2),
     )
 
 
@@ -66,6 +82,13 @@ def random_task(rng, name):
         matchLabels=maybe(0.1, {"rack": "x"}),
         extendedResources=maybe(0.1, {"licence": "1"}, {"licence": "500m"}),
         noWait=maybe(0.1, True),
+        annotations={
+            "volcano.sh/qos-level": maybe(0.25, "BE", "-1") or "LS",
+            "volcano.sh/numa-topology-policy": maybe(
+                0.3, "best-effort", "restricted", "single-numa-node"
+            )
+            or "none",
+        },
     )
 
 
@@ -121,7 +144,9 @@ def traffic(rng, length):
 
 def random_settings(rng):
     return {
-        "policy": rng.choice(["least-allocated", "most-allocated", "pipego"]),
+        "policy": rng.choice(
+            ["least-fragmented", "least-fragmented", "least-allocated", "most-allocated", "pipego"]
+        ),
         "safe": rng.random() < 0.3,
         "fairShare": rng.random() < 0.5,
         "halfLifeSeconds": rng.choice([0, 7200, 86400]),

@@ -1,10 +1,13 @@
 """A second opinion on placements, from the inputs and the replies alone."""
 
+import json
 from collections import defaultdict
 from fractions import Fraction
 
 from rackfit_proto import State
 from rackfit_proto.units import quantity
+
+DECISION = "volcano.sh/topology-decision"
 
 
 class Auditor:
@@ -12,6 +15,7 @@ class Auditor:
         self.nodes = {}
         self.holding = {}  # By task: its last reply, while that has placements.
         self._seats = defaultdict(dict)  # By node, then by task and member.
+        self._lent = {}  # By task, member and resource.
 
     def see_event(self, event):
         if event.HasField("node"):
@@ -35,6 +39,7 @@ class Auditor:
         wanted = reply.request
         assert len(reply.placements) == (wanted.members or 1)
         for member, placement in enumerate(reply.placements):
+            self._lend(reply.task, member, wanted, self.nodes[placement.node])
             self._seats[placement.node][reply.task, member] = wanted, placement
         names = [placement.node for placement in reply.placements]
         assert not wanted.distinctNodes or len(set(names)) == len(names)
@@ -44,23 +49,58 @@ class Auditor:
             )
         for placement in reply.placements:
             self._check_filters(wanted, self.nodes[placement.node])
-            self._check_amounts(wanted, self.nodes[placement.node])
+            self._check_amounts(reply.task, wanted, self.nodes[placement.node])
             self._check_cards(wanted, placement, self.nodes[placement.node])
+            self._check_zones(wanted, placement, self.nodes[placement.node])
         return True
 
     def _check_filters(self, wanted, node):
+        evicting = node.annotations.get("volcano.sh/offline-job-evicting") == "true"
+        assert not (evicting and is_offline(wanted))
         assert wanted.nodeName in ("", node.name)
         assert not wanted.nodeSelectors or node.label in wanted.nodeSelectors
         assert wanted.toleratesUnschedulable or not node.unschedulable
         assert all(node.labels.get(key) == value for key, value in wanted.matchLabels.items())
 
-    def _check_amounts(self, wanted, node):
-        here = [each for each, _ in self._seats[node.name].values()]
+    def _lend(self, task, member, wanted, node):
+        """An offline task takes what is lent first, and no more than is left of it."""
+        lends = is_offline(wanted) and node.annotations.get("volcano.sh/oversubscription") == "true"
+        for field, key in ("milliCPU", "cpu"), ("memory", "memory"):
+            offered = int(node.annotations.get(f"volcano.sh/oversubscription-{key}", 0)) * lends
+            left = lends and max(
+                offered - sum(self._lent[*each, field] for each in self._seats[node.name]), 0
+            )
+            self._lent[task, member, field] = min(getattr(wanted.requestedResource, field), left)
+
+    def _check_zones(self, wanted, placement, node):
+        assert (DECISION in placement.annotations) == bool(node.numa)
+        zones, mine = {str(zone.id): zone for zone in node.numa}, zones_of(placement)
+        policy = wanted.annotations.get("volcano.sh/numa-topology-policy")
+        assert policy != "single-numa-node" or len(mine) <= 1
+        if node.numa and policy in ("single-numa-node", "restricted"):
+            assert set(placement.gpus) <= {index for name in mine for index in zones[name].gpus}
+        for name, amounts in mine.items():
+            here = [zones_of(at).get(name, {}) for _, at in self._seats[node.name].values()]
+            for key, total in (
+                ("cpu", Fraction(zones[name].milliCPU, 1000)),
+                ("memory", zones[name].memory),
+            ):
+                if key in amounts:
+                    assert sum(quantity(key, each.get(key, "0")) for each in here) <= total, key
+
+    def _check_amounts(self, task, wanted, node):
+        seats = self._seats[node.name]
+        here = [each for each, _ in seats.values()]
         for field in "milliCPU", "memory", "storage":
-            if getattr(wanted.requestedResource, field):
-                booked = sum(getattr(each.requestedResource, field) for each in here)
+            ordinary = {
+                key: getattr(each.requestedResource, field) - self._lent.get((*key, field), 0)
+                for key, (each, _) in seats.items()
+            }
+            if any(amount for (name, _), amount in ordinary.items() if name == task):
                 outside = getattr(node.requestedResource, field)
-                assert booked + outside <= getattr(node.allocatableResource, field), field
+                assert sum(ordinary.values()) + outside <= getattr(
+                    node.allocatableResource, field
+                ), field
         for key in wanted.extendedResources:
             booked = sum(quantity(key, each.extendedResources.get(key, "0")) for each in here)
             assert booked <= quantity(key, node.extendedResources.get(key, "0")), key
@@ -76,10 +116,21 @@ class Auditor:
                 ","
             )
             sharers = [each for each, at in self._seats[node.name].values() if index in at.gpus]
-            assert sum(share_of(each.gpu, info) for each in sharers) <= 1, f"card {index}"
+            outside = sum(
+                Fraction(use.milli, 1000) for use in node.cardsInUse if use.index == index
+            )
+            assert sum(share_of(each.gpu, info) for each in sharers) + outside <= 1, f"card {index}"
 
 
 def share_of(gpu, info):
     if gpu.memoryMiB:
         return (gpu.memoryMiB << 20) / quantity("size", info.memory_size)
     return 1 if gpu.count else Fraction(gpu.milli, 1000)
+
+
+def is_offline(wanted):
+    return wanted.annotations.get("volcano.sh/qos-level") in ("BE", "-1")
+
+
+def zones_of(placement):
+    return json.loads(placement.annotations.get(DECISION, '{"numa": {}}'))["numa"]

@@ -10,7 +10,7 @@ from tests.support.events import SHARED, needs_shared
 
 
 @needs_shared
-@pytest.mark.parametrize("cases", ["basics", "pipego", "kube", "quota", "slurm-limits"])
+@pytest.mark.parametrize("cases", ["basics", "pipego", "kube", "quota", "slurm-limits", "gpu"])
 def test_every_case_holds(cases):
     command = Path(sys.executable).with_name("rackfit")
     checker = [sys.executable, SHARED / "tools" / "check_cases.py", f"--command={command}"]

@@ -184,3 +184,21 @@ def test_the_docs_give_each_limit(limit):
     (row,) = (line for line in lines if line.endswith(f"| {limit.reason} |"))
     assert f"| {limit.name}" in row
     assert (limit.field or qos.MAP_FIELDS[limit.name]) in row
+
+
+def test_a_gang_takes_the_larger_card_when_only_that_is_within_quota():
+    nodes = node("a", cards=[card("a100", "40Gi")]), node("b", cards=[card("a100", "80Gi")])
+    world = world_with(*nodes, settings={"policy": "most-allocated"}, Grp_tres={"gres/gpu": 1})
+    assert brief(world.submit("pair", members=2, gpu={"memoryMiB": 40960})) == "PLACED b"
+
+
+def test_safe_prices_a_task_at_the_usage_factor():
+    world = world_with(settings={"safe": True}, Grp_cpu_mins=100, usage_factor=2)
+    assert world.submit("t", timeLimitSeconds=3600).reason == "QOSGrpCPUMinutesLimit"
+
+
+def test_a_budget_for_one_model_gives_a_time_limit_too():
+    world = world_with(Grp_tres_mins={"gres/gpu:t4": 600}, Flags=Flag.DenyOnLimit)
+    assert (
+        world.submit("t", gpu={"count": 2, "models": ["t4"]}).deadline.seconds == START_S + 5 * 3600
+    )

@@ -94,7 +94,7 @@ def test_amounts_near_2_to_the_63_do_not_wrap(policy):
         ({"gpu": {"count": 1}, "extendedResources": {"nvidia.com/gpu": "1"}}, "nvidia.com/gpu"),
         ({"extendedResources": {"nvidia.com/gpu": "500m"}}, "nvidia.com/gpu"),
         ({"extendedResources": {"disk": "1GB"}}, "'disk'] is '1GB'"),
-        ({"members": 2049}, "members"),
+        ({"members": 1025}, "members"),
         ({"user": "u" * 257}, "task.user"),
         ({"command": ["x" * 200_000]}, "task is"),
         ({"nodes": [node("a"), node("a")]}, "spec.nodes[1]"),

@@ -115,6 +115,8 @@ def test_a_table_is_read_unless_a_cell_is_cut(cli):
     ("text", "cause"),
     [
         (LISTING + "cut|", "line 4"),
+        ("Name|GrpTRES|\nq|cpu=51", "cut short"),
+        ("Name Priority\n---- --------\n   $", "no row"),
         (LISTING + "LOW|||||", "listed twice"),
         ("a|b\n1|2", "not a listing"),
     ],
@@ -195,3 +197,8 @@ def test_a_plan_clears_what_is_left_out_and_turns_preemption_round(tmp_path):
 def test_a_faulty_catalogue_file_plans_nothing(tmp_path, text, cause):
     with pytest.raises(InvalidInputError, match=cause):
         planned(tmp_path, Catalogue(), text)
+
+
+def test_relative_limits_are_not_taken_for_amounts(cli):
+    records, said = imported(cli, "Name|Flags|GrpTRES\nhalf|Relative|cpu=50")
+    assert (records["half"].Grp_cpus, "percentages" in said) == (qos.INFINITE, True)

@@ -40,8 +40,8 @@ class PoolOptions:
         str | None,
         _setting(
             "--policy",
-            "least-allocated, most-allocated or pipego. By default most-allocated for the pool's "
-            "nodes, and least-allocated for inline nodes.",
+            "least-fragmented, least-allocated, most-allocated or pipego. By default the first "
+            "for the pool's nodes, and the second for inline nodes.",
         ),
     ] = None
     pipego_config: Annotated[

@@ -154,8 +154,9 @@ def _change(
             others = [v for v in _record(bootstrap, name).preempt_list if v.lower() not in named]
             operator, text = "=", ",".join(others + named if operator == "+=" else others)
         assignments.append((spelling, operator, text))
-    event = Event()
-    getattr(event, kind).slurmdb_qos_rec.CopyFrom(fields.change_from(name, assignments))
+    event, change = Event(), fields.change_from(name, assignments)
+    fields.override_maps(change)
+    getattr(event, kind).slurmdb_qos_rec.CopyFrom(change)
     _send([event], bootstrap, timeout)
     print(f"{done} {name}.")
 

@@ -1,17 +1,40 @@
 """Turning a cluster's or a catalogue's own listing into events."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Final
 
 from rackfit.files import numbered_lines
-from rackfit.importers import sacctmgr
-from rackfit.importers.listing import Imported, Listing
-from rackfit_proto.errors import InvalidInputError
+from rackfit.importers import akash, kubernetes, nvidia_smi, openb, pods, sacctmgr, scontrol
+from rackfit.importers.documents import read_documents
+from rackfit.importers.listing import Imported, Listing, Options
+from rackfit_placer.core.inventory import describe
+from rackfit_proto.errors import InvalidInputError, quoted
 
 MAX_LISTING_CHARS: Final = 256 << 20
+_NO_OPTIONS: Final = Options()
+_KINDS: Final = (
+    "`kubectl get nodes` or `pods` with -o json or -o yaml, an Akash provider's inventory or "
+    "status, `nvidia-smi --query-gpu` as CSV, `scontrol show nodes`, `sacctmgr show qos` with its "
+    "headings, and the openb CSV files"
+)
 
 
-def import_file(path: Path) -> Imported:
+def import_files(paths: Sequence[Path], options: Options = _NO_OPTIONS) -> Imported:
+    parts = [_import_file(path, options) for path in paths]
+    whole = Imported(
+        " and ".join(part.summary for part in parts),
+        [event for part in parts for event in part.events],
+        [line for part in parts for line in part.left_out],
+        [pod for part in parts for pod in part.pods],
+    )
+    pods.account_for(whole)
+    _rename_models(whole, options)
+    _check_nodes(whole)
+    return whole
+
+
+def _import_file(path: Path, options: Options) -> Imported:
     lines, size = [], 0
     for line in numbered_lines(path):
         size += len(line[1])
@@ -20,9 +43,33 @@ def import_file(path: Path) -> Imported:
         lines.append(line)
     if not lines:
         raise InvalidInputError(f"{path} is empty.")
-    if imported := sacctmgr.read(Listing(path, lines)):
-        return imported
-    raise InvalidInputError(
-        f"{path} is not a listing that rackfit reads. It reads `sacctmgr show qos`, as a table or "
-        "with -p or -P, with its headings and a Name column."
-    )
+    listing = Listing(path, lines, options)
+    if documents := read_documents(listing):
+        imported = kubernetes.read(listing, documents) or akash.read(listing, documents)
+    else:
+        readers = scontrol.read, sacctmgr.read, openb.read, nvidia_smi.read
+        imported = next(filter(None, (read(listing) for read in readers)), None)
+    if imported is None:
+        raise InvalidInputError(f"{path} is not a listing that rackfit reads. It reads {_KINDS}.")
+    return imported
+
+
+def _rename_models(imported: Imported, options: Options) -> None:
+    if not options.models:
+        return
+    for event in imported.events:
+        for info in event.node.gpu.info:
+            info.name = options.models.get(info.name.lower(), info.name)
+        if models := event.submit.spec.task.gpu.models:
+            models[:] = [options.models.get(model.lower(), model) for model in models]
+
+
+def _check_nodes(imported: Imported) -> None:
+    seen = set()
+    for node in (event.node for event in imported.events if event.HasField("node")):
+        try:
+            if node.name in seen:
+                raise InvalidInputError("It is listed twice.")
+            seen.add(describe(node).name)
+        except InvalidInputError as error:
+            raise InvalidInputError(f"The node {quoted(node.name)}: {error}") from None

@@ -10,6 +10,7 @@ from rackfit_proto.errors import InvalidInputError, quoted
 from rackfit_proto.slurm_pb2 import AddQosReq
 from rackfit_qos.core import merging
 
+_NEVER_EMPTY = "priority", "gracetime", "preemptmode", "usagefactor"
 _USE_PARSABLE = "Nothing is guessed: list it again with `sacctmgr show qos -P`."
 
 
@@ -26,11 +27,8 @@ def read(listing: Listing) -> Imported | None:
     records: dict[str, Slurmdb_qos_rec] = {}
     left_out = []
     for number, cells in table.rows:
-        record, unenforced = Slurmdb_qos_rec(), []
         try:
-            for heading, cell in zip(table.headings, cells, strict=True):
-                if cell:
-                    unenforced += fields.assign(record, heading, cell)
+            record, unenforced = _record(dict(zip(table.headings, cells, strict=True)), table)
             merging.merged(merging.blank(record.Name, 0), record)
             if records.setdefault(record.Name.lower(), record) is not record:
                 raise InvalidInputError(f"The QoS {quoted(record.Name)} is listed twice.")
@@ -44,6 +42,24 @@ def read(listing: Listing) -> Imported | None:
         if victim and victim.lower() not in (*records, qos.NORMAL)
     ]
     return Imported(f"{len(records)} QoS from sacctmgr", _events(records), left_out)
+
+
+def _record(row: dict[str, str], table: Table) -> tuple[Slurmdb_qos_rec, list[str]]:
+    by_spelling = {fields.plain(heading): cell for heading, cell in row.items()}
+    always_printed = [by_spelling[name] for name in _NEVER_EMPTY if name in by_spelling]
+    # In columns, nothing else tells a row from a prompt, or from a line that was cut off.
+    if always_printed and not (all if table.widths else any)(always_printed):
+        raise InvalidInputError(
+            "It lacks cells that sacctmgr always fills: it is cut off, or no row."
+        )
+    relative = "relative" in by_spelling.get("flags", "").lower()
+    record, unenforced = Slurmdb_qos_rec(), []
+    for heading, cell in row.items():
+        if cell and relative and "tres" in heading.lower():
+            unenforced.append(f"{heading}={cell}, which the flag Relative makes percentages")
+        elif cell:
+            unenforced += fields.assign(record, heading, cell)
+    return record, unenforced
 
 
 def _refuse_cut_cells(listing: Listing, table: Table, widths: Sequence[int]) -> None:

@@ -39,6 +39,16 @@ def find_table(listing: Listing, are_headings: HeadingTest) -> Table | None:
     return None
 
 
+def rows_without_headings(listing: Listing, is_row: HeadingTest) -> Table | None:
+    """From the first line whose cells pass the test. The headings are the columns' numbers."""
+    for index, (number, line) in enumerate(listing.lines[:_LINES_ABOVE_HEADINGS]):
+        separator = next((each for each in _SEPARATORS if each in line), ",")
+        if is_row(first := _split(line, separator, quoting=True)):
+            rows = [(n, _split(text, separator, quoting=True)) for n, text in listing.lines[index:]]
+            return _checked(listing, Table(number, [f"#{n}" for n in range(len(first))], rows))
+    return None
+
+
 def _split(line: str, separator: str, *, quoting: bool) -> list[str]:
     if not quoting or len(line) > csv.field_size_limit():
         return [cell.strip() for cell in line.split(separator)]
@@ -48,13 +58,12 @@ def _split(line: str, separator: str, *, quoting: bool) -> list[str]:
 def _checked(listing: Listing, table: Table) -> Table:
     """Less the rows and the columns that are empty, and the headings where they repeat."""
     headings = table.headings
-    least = max(index for index, heading in enumerate(headings) if heading) + 1
     rows = []
     for number, cells in table.rows:
         if not any(cells) or cells == headings:
             continue
         stray = any(cell and not heading for heading, cell in zip(headings, cells, strict=False))
-        if stray or not least <= len(cells) <= len(headings):
+        if stray or len(cells) != len(headings):
             raise listing.fault(
                 number,
                 f"Its {len(cells)} cells do not match the {len(headings)} headings on line "

@@ -170,6 +170,14 @@ def change_from(name: str, assignments: Iterable[tuple[str, str, str]]) -> Slurm
     return change
 
 
+def override_maps(change: Slurmdb_qos_rec) -> None:
+    """A map may repeat a limit that has a field, and would win if it stayed and was lower."""
+    given = {field.name for field, _ in change.ListFields()}
+    for limit in qos.LIMITS:
+        if limit.field in given and limit.name in qos.MAP_FIELDS:
+            getattr(change, qos.MAP_FIELDS[limit.name])[limit.resource] = qos.INFINITE64
+
+
 def limit_text(limit: Limit, resource: str, value: int) -> str:
     if resource == qos.JOB:
         return values.format_seconds(60 * value) if limit.name in _WALLS else str(value)

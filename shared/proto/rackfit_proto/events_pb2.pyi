@@ -45,6 +45,7 @@ class Event(_message.Message):
     SETTINGS_FIELD_NUMBER: _builtins.int
     QOSPUBLISHED_FIELD_NUMBER: _builtins.int
     QOSWITHDRAWN_FIELD_NUMBER: _builtins.int
+    ADOPT_FIELD_NUMBER: _builtins.int
     qosWithdrawn: _builtins.str
     """The name of a QoS that left the catalogue."""
     @_builtins.property
@@ -83,7 +84,7 @@ class Event(_message.Message):
 
     @_builtins.property
     def activated(self) -> _empty_pb2.Empty:
-        """The rest are written by the placer, to its journal. A log may hold them too.
+        """These are written by the placer, to its journal. A log may hold them too.
         A placer took over the pool.
         """
 
@@ -92,6 +93,10 @@ class Event(_message.Message):
     @_builtins.property
     def qosPublished(self) -> _slurm_pb2.Slurmdb_qos_rec:
         """The catalogue's whole record, as it now stands."""
+
+    @_builtins.property
+    def adopt(self) -> Global___Adopt:
+        """This goes to a pool's requests topic too."""
 
     def __init__(
         self,
@@ -112,12 +117,13 @@ class Event(_message.Message):
         settings: Global___Settings | None = ...,
         qosPublished: _slurm_pb2.Slurmdb_qos_rec | None = ...,
         qosWithdrawn: _builtins.str = ...,
+        adopt: Global___Adopt | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["activated", b"activated", "addQos", b"addQos", "cancel", b"cancel", "deleteQos", b"deleteQos", "finish", b"finish", "kind", b"kind", "modifyQos", b"modifyQos", "node", b"node", "qosPublished", b"qosPublished", "qosWithdrawn", b"qosWithdrawn", "removeNode", b"removeNode", "settings", b"settings", "started", b"started", "status", b"status", "submit", b"submit", "tick", b"tick", "time", b"time"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["activated", b"activated", "addQos", b"addQos", "adopt", b"adopt", "cancel", b"cancel", "deleteQos", b"deleteQos", "finish", b"finish", "kind", b"kind", "modifyQos", b"modifyQos", "node", b"node", "qosPublished", b"qosPublished", "qosWithdrawn", b"qosWithdrawn", "removeNode", b"removeNode", "settings", b"settings", "started", b"started", "status", b"status", "submit", b"submit", "tick", b"tick", "time", b"time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["activated", b"activated", "addQos", b"addQos", "cancel", b"cancel", "deleteQos", b"deleteQos", "finish", b"finish", "kind", b"kind", "modifyQos", b"modifyQos", "node", b"node", "qosPublished", b"qosPublished", "qosWithdrawn", b"qosWithdrawn", "removeNode", b"removeNode", "settings", b"settings", "started", b"started", "status", b"status", "submit", b"submit", "tick", b"tick", "time", b"time"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["activated", b"activated", "addQos", b"addQos", "adopt", b"adopt", "cancel", b"cancel", "deleteQos", b"deleteQos", "finish", b"finish", "kind", b"kind", "modifyQos", b"modifyQos", "node", b"node", "qosPublished", b"qosPublished", "qosWithdrawn", b"qosWithdrawn", "removeNode", b"removeNode", "settings", b"settings", "started", b"started", "status", b"status", "submit", b"submit", "tick", b"tick", "time", b"time"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["submit", "started", "finish", "cancel", "status", "node", "removeNode", "addQos", "modifyQos", "deleteQos", "tick", "activated", "settings", "qosPublished", "qosWithdrawn"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["submit", "started", "finish", "cancel", "status", "node", "removeNode", "addQos", "modifyQos", "deleteQos", "tick", "activated", "settings", "qosPublished", "qosWithdrawn", "adopt"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -187,6 +193,34 @@ class Finish(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Finish: _TypeAlias = Finish  # noqa: Y015
+
+@_typing.final
+class Adopt(_message.Message):
+    """A task that runs already. It is booked as RUNNING whatever the limits, filters and amounts say."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TASK_FIELD_NUMBER: _builtins.int
+    PLACEMENTS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def task(self) -> _scheduler_pb2.Task: ...
+    @_builtins.property
+    def placements(self) -> _containers.RepeatedCompositeFieldContainer[_scheduler_pb2.Placement]:
+        """One for each member. With no gpus, any will do."""
+
+    def __init__(
+        self,
+        *,
+        task: _scheduler_pb2.Task | None = ...,
+        placements: _abc.Iterable[_scheduler_pb2.Placement] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["task", b"task"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["placements", b"placements", "task", b"task"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Adopt: _TypeAlias = Adopt  # noqa: Y015
 
 @_typing.final
 class NodeRef(_message.Message):

@@ -323,7 +323,7 @@ class GpuRequest(_message.Message):
     minCardMemoryMiB: _builtins.int
     @_builtins.property
     def models(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """GPUInfo.name is any one of these, in any letter case."""
+        """Any one of these: a GPUInfo.name, or Akash's vendor/V/model/M..."""
 
     def __init__(
         self,
@@ -419,6 +419,7 @@ class Node(_message.Message):
     LABELS_FIELD_NUMBER: _builtins.int
     ANNOTATIONS_FIELD_NUMBER: _builtins.int
     NUMA_FIELD_NUMBER: _builtins.int
+    CARDSINUSE_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     host: _builtins.str
     label: _builtins.str
@@ -441,6 +442,10 @@ class Node(_message.Message):
     def annotations(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
     @_builtins.property
     def numa(self) -> _containers.RepeatedCompositeFieldContainer[Global___NumaZone]: ...
+    @_builtins.property
+    def cardsInUse(self) -> _containers.RepeatedCompositeFieldContainer[Global___CardUse]:
+        """Use that rackfit did not place, where the card is known."""
+
     def __init__(
         self,
         *,
@@ -455,14 +460,41 @@ class Node(_message.Message):
         labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         annotations: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         numa: _abc.Iterable[Global___NumaZone] | None = ...,
+        cardsInUse: _abc.Iterable[Global___CardUse] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["allocatableResource", b"allocatableResource", "gpu", b"gpu", "requestedResource", b"requestedResource"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocatableResource", b"allocatableResource", "annotations", b"annotations", "extendedResources", b"extendedResources", "gpu", b"gpu", "host", b"host", "label", b"label", "labels", b"labels", "name", b"name", "numa", b"numa", "requestedResource", b"requestedResource", "unschedulable", b"unschedulable"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocatableResource", b"allocatableResource", "annotations", b"annotations", "cardsInUse", b"cardsInUse", "extendedResources", b"extendedResources", "gpu", b"gpu", "host", b"host", "label", b"label", "labels", b"labels", "name", b"name", "numa", b"numa", "requestedResource", b"requestedResource", "unschedulable", b"unschedulable"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Node: _TypeAlias = Node  # noqa: Y015
+
+@_typing.final
+class CardUse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    INDEX_FIELD_NUMBER: _builtins.int
+    MILLI_FIELD_NUMBER: _builtins.int
+    MEMORYMIB_FIELD_NUMBER: _builtins.int
+    index: _builtins.int
+    milli: _builtins.int
+    """1000: the whole card."""
+    memoryMiB: _builtins.int
+    def __init__(
+        self,
+        *,
+        index: _builtins.int = ...,
+        milli: _builtins.int = ...,
+        memoryMiB: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["index", b"index", "memoryMiB", b"memoryMiB", "milli", b"milli"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CardUse: _TypeAlias = CardUse  # noqa: Y015
 
 @_typing.final
 class NumaZone(_message.Message):

@@ -26,7 +26,7 @@ from rackfit_proto import events_pb2 as rackfit__proto_dot_events__pb2
 from rackfit_proto import scheduler_pb2 as rackfit__proto_dot_scheduler__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19rackfit_proto/state.proto\x12\x10rackfit.state.v1\x1a\x1arackfit_proto/events.proto\x1a\x1drackfit_proto/scheduler.proto\"\x88\x01\n\nCheckpoint\x12:\n\x07offsets\x18\x01 \x03(\x0b\x32).rackfit.state.v1.Checkpoint.OffsetsEntry\x12\x0e\n\x06writer\x18\x02 \x01(\t\x1a.\n\x0cOffsetsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\"\x7f\n\tPoolState\x12\x0e\n\x06now_ns\x18\x01 \x01(\x03\x12\x17\n\x0f\x61\x63tive_since_ns\x18\x02 \x01(\x03\x12\x10\n\x08\x61rrivals\x18\x03 \x01(\x04\x12\x0f\n\x07\x65ndings\x18\x04 \x01(\x04\x12&\n\x08settings\x18\x05 \x01(\x0b\x32\x14.rackfit.v1.Settings\"\xcd\x02\n\tTaskState\x12\x0f\n\x07request\x18\x01 \x01(\x0c\x12\x1f\n\x05state\x18\x02 \x01(\x0e\x32\x10.scheduler.State\x12\x0e\n\x06reason\x18\x03 \x01(\t\x12\x11\n\trejection\x18\x04 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x05 \x01(\r\x12\x10\n\x08revision\x18\x06 \x01(\r\x12\x0f\n\x07\x61rrival\x18\x07 \x01(\x04\x12\x0e\n\x06\x65nding\x18\x08 \x01(\x04\x12\x12\n\nchanged_ns\x18\t \x01(\x03\x12\x11\n\tplaced_ns\x18\n \x01(\x03\x12\x13\n\x0b\x64\x65\x61\x64line_ns\x18\x0b \x01(\x03\x12%\n\x05seats\x18\x0c \x03(\x0b\x32\x16.rackfit.state.v1.Seat\x12\x1e\n\x04\x66\x61te\x18\r \x01(\x0e\x32\x10.scheduler.State\x12\x0e\n\x06inline\x18\x0e \x01(\x08\x12\x14\n\x0ctime_limit_s\x18\x0f \x01(\x04\"T\n\x04Seat\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\r\n\x05\x63\x61rds\x18\x02 \x03(\r\x12\x0c\n\x04lost\x18\x03 \x01(\x08\x12\r\n\x05model\x18\x04 \x01(\t\x12\x12\n\ncard_milli\x18\x05 \x01(\r\"p\n\x06Totals\x12\x36\n\x07settled\x18\x01 \x03(\x0b\x32%.rackfit.state.v1.Totals.SettledEntry\x1a.\n\x0cSettledEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"!\n\x0e\x43\x61talogueState\x12\x0f\n\x07last_id\x18\x01 \x01(\rb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19rackfit_proto/state.proto\x12\x10rackfit.state.v1\x1a\x1arackfit_proto/events.proto\x1a\x1drackfit_proto/scheduler.proto\"\x88\x01\n\nCheckpoint\x12:\n\x07offsets\x18\x01 \x03(\x0b\x32).rackfit.state.v1.Checkpoint.OffsetsEntry\x12\x0e\n\x06writer\x18\x02 \x01(\t\x1a.\n\x0cOffsetsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\"\x7f\n\tPoolState\x12\x0e\n\x06now_ns\x18\x01 \x01(\x03\x12\x17\n\x0f\x61\x63tive_since_ns\x18\x02 \x01(\x03\x12\x10\n\x08\x61rrivals\x18\x03 \x01(\x04\x12\x0f\n\x07\x65ndings\x18\x04 \x01(\x04\x12&\n\x08settings\x18\x05 \x01(\x0b\x32\x14.rackfit.v1.Settings\"\xcd\x02\n\tTaskState\x12\x0f\n\x07request\x18\x01 \x01(\x0c\x12\x1f\n\x05state\x18\x02 \x01(\x0e\x32\x10.scheduler.State\x12\x0e\n\x06reason\x18\x03 \x01(\t\x12\x11\n\trejection\x18\x04 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x05 \x01(\r\x12\x10\n\x08revision\x18\x06 \x01(\r\x12\x0f\n\x07\x61rrival\x18\x07 \x01(\x04\x12\x0e\n\x06\x65nding\x18\x08 \x01(\x04\x12\x12\n\nchanged_ns\x18\t \x01(\x03\x12\x11\n\tplaced_ns\x18\n \x01(\x03\x12\x13\n\x0b\x64\x65\x61\x64line_ns\x18\x0b \x01(\x03\x12%\n\x05seats\x18\x0c \x03(\x0b\x32\x16.rackfit.state.v1.Seat\x12\x1e\n\x04\x66\x61te\x18\r \x01(\x0e\x32\x10.scheduler.State\x12\x0e\n\x06inline\x18\x0e \x01(\x08\x12\x14\n\x0ctime_limit_s\x18\x0f \x01(\x04\"\xb9\x01\n\x04Seat\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\r\n\x05\x63\x61rds\x18\x02 \x03(\r\x12\x0c\n\x04lost\x18\x03 \x01(\x08\x12\r\n\x05model\x18\x04 \x01(\t\x12\x12\n\ncard_milli\x18\x05 \x01(\r\x12\x10\n\x08lent_cpu\x18\x06 \x01(\x03\x12\x13\n\x0blent_memory\x18\x07 \x01(\x03\x12*\n\x05zones\x18\x08 \x03(\x0b\x32\x1b.rackfit.state.v1.ZoneShare\x12\x10\n\x08on_zones\x18\t \x01(\x08\"E\n\tZoneShare\x12\x0c\n\x04zone\x18\x01 \x01(\r\x12\x0b\n\x03\x63pu\x18\x02 \x01(\x03\x12\x0e\n\x06memory\x18\x03 \x01(\x03\x12\r\n\x05\x63\x61rds\x18\x04 \x01(\r\"\x93\x02\n\x03Mix\x12\x10\n\x08\x61rrivals\x18\x01 \x01(\x04\x12\x13\n\x0bnext_freeze\x18\x02 \x01(\x04\x12\x0e\n\x06\x64\x65mand\x18\x03 \x01(\x03\x12\x0b\n\x03\x63pu\x18\x04 \x01(\x03\x12\x0e\n\x06memory\x18\x05 \x01(\x03\x12\x31\n\x06shares\x18\x06 \x03(\x0b\x32!.rackfit.state.v1.Mix.SharesEntry\x12,\n\x06pinned\x18\x07 \x03(\x0b\x32\x1c.rackfit.state.v1.Mix.Pinned\x1a(\n\x06Pinned\x12\x0e\n\x06models\x18\x01 \x03(\t\x12\x0e\n\x06\x64\x65mand\x18\x02 \x01(\x03\x1a-\n\x0bSharesEntry\x12\x0b\n\x03key\x18\x01 \x01(\r\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\"\xb0\x01\n\x06Prices\x12\x12\n\nfree_space\x18\x01 \x03(\x03\x12\x14\n\x0c\x63pu_per_card\x18\x02 \x01(\x03\x12\x17\n\x0fmemory_per_card\x18\x03 \x01(\x03\x12\x34\n\x06models\x18\x04 \x03(\x0b\x32$.rackfit.state.v1.Prices.ModelsEntry\x1a-\n\x0bModelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\"p\n\x06Totals\x12\x36\n\x07settled\x18\x01 \x03(\x0b\x32%.rackfit.state.v1.Totals.SettledEntry\x1a.\n\x0cSettledEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"!\n\x0e\x43\x61talogueState\x12\x0f\n\x07last_id\x18\x01 \x01(\rb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,6 +35,10 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_CHECKPOINT_OFFSETSENTRY']._loaded_options = None
   _globals['_CHECKPOINT_OFFSETSENTRY']._serialized_options = b'8\001'
+  _globals['_MIX_SHARESENTRY']._loaded_options = None
+  _globals['_MIX_SHARESENTRY']._serialized_options = b'8\001'
+  _globals['_PRICES_MODELSENTRY']._loaded_options = None
+  _globals['_PRICES_MODELSENTRY']._serialized_options = b'8\001'
   _globals['_TOTALS_SETTLEDENTRY']._loaded_options = None
   _globals['_TOTALS_SETTLEDENTRY']._serialized_options = b'8\001'
   _globals['_CHECKPOINT']._serialized_start=107
@@ -45,12 +49,24 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_POOLSTATE']._serialized_end=372
   _globals['_TASKSTATE']._serialized_start=375
   _globals['_TASKSTATE']._serialized_end=708
-  _globals['_SEAT']._serialized_start=710
-  _globals['_SEAT']._serialized_end=794
-  _globals['_TOTALS']._serialized_start=796
-  _globals['_TOTALS']._serialized_end=908
-  _globals['_TOTALS_SETTLEDENTRY']._serialized_start=862
-  _globals['_TOTALS_SETTLEDENTRY']._serialized_end=908
-  _globals['_CATALOGUESTATE']._serialized_start=910
-  _globals['_CATALOGUESTATE']._serialized_end=943
+  _globals['_SEAT']._serialized_start=711
+  _globals['_SEAT']._serialized_end=896
+  _globals['_ZONESHARE']._serialized_start=898
+  _globals['_ZONESHARE']._serialized_end=967
+  _globals['_MIX']._serialized_start=970
+  _globals['_MIX']._serialized_end=1245
+  _globals['_MIX_PINNED']._serialized_start=1158
+  _globals['_MIX_PINNED']._serialized_end=1198
+  _globals['_MIX_SHARESENTRY']._serialized_start=1200
+  _globals['_MIX_SHARESENTRY']._serialized_end=1245
+  _globals['_PRICES']._serialized_start=1248
+  _globals['_PRICES']._serialized_end=1424
+  _globals['_PRICES_MODELSENTRY']._serialized_start=1379
+  _globals['_PRICES_MODELSENTRY']._serialized_end=1424
+  _globals['_TOTALS']._serialized_start=1426
+  _globals['_TOTALS']._serialized_end=1538
+  _globals['_TOTALS_SETTLEDENTRY']._serialized_start=1492
+  _globals['_TOTALS_SETTLEDENTRY']._serialized_end=1538
+  _globals['_CATALOGUESTATE']._serialized_start=1540
+  _globals['_CATALOGUESTATE']._serialized_end=1573
 # @@protoc_insertion_point(module_scope)

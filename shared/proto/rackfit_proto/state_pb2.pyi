@@ -177,14 +177,24 @@ class Seat(_message.Message):
     LOST_FIELD_NUMBER: _builtins.int
     MODEL_FIELD_NUMBER: _builtins.int
     CARD_MILLI_FIELD_NUMBER: _builtins.int
+    LENT_CPU_FIELD_NUMBER: _builtins.int
+    LENT_MEMORY_FIELD_NUMBER: _builtins.int
+    ZONES_FIELD_NUMBER: _builtins.int
+    ON_ZONES_FIELD_NUMBER: _builtins.int
     node: _builtins.str
     lost: _builtins.bool
     """The node was removed while the rest of the gang stops."""
     model: _builtins.str
     card_milli: _builtins.int
     """What its cards count as against quota."""
+    lent_cpu: _builtins.int
+    lent_memory: _builtins.int
+    on_zones: _builtins.bool
+    """Its node had NUMA zones."""
     @_builtins.property
     def cards(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    @_builtins.property
+    def zones(self) -> _containers.RepeatedCompositeFieldContainer[Global___ZoneShare]: ...
     def __init__(
         self,
         *,
@@ -193,14 +203,180 @@ class Seat(_message.Message):
         lost: _builtins.bool = ...,
         model: _builtins.str = ...,
         card_milli: _builtins.int = ...,
+        lent_cpu: _builtins.int = ...,
+        lent_memory: _builtins.int = ...,
+        zones: _abc.Iterable[Global___ZoneShare] | None = ...,
+        on_zones: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["card_milli", b"card_milli", "cards", b"cards", "lost", b"lost", "model", b"model", "node", b"node"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["card_milli", b"card_milli", "cards", b"cards", "lent_cpu", b"lent_cpu", "lent_memory", b"lent_memory", "lost", b"lost", "model", b"model", "node", b"node", "on_zones", b"on_zones", "zones", b"zones"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Seat: _TypeAlias = Seat  # noqa: Y015
+
+@_typing.final
+class ZoneShare(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ZONE_FIELD_NUMBER: _builtins.int
+    CPU_FIELD_NUMBER: _builtins.int
+    MEMORY_FIELD_NUMBER: _builtins.int
+    CARDS_FIELD_NUMBER: _builtins.int
+    zone: _builtins.int
+    cpu: _builtins.int
+    memory: _builtins.int
+    cards: _builtins.int
+    def __init__(
+        self,
+        *,
+        zone: _builtins.int = ...,
+        cpu: _builtins.int = ...,
+        memory: _builtins.int = ...,
+        cards: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cards", b"cards", "cpu", b"cpu", "memory", b"memory", "zone", b"zone"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ZoneShare: _TypeAlias = ZoneShare  # noqa: Y015
+
+@_typing.final
+class Mix(_message.Message):
+    """What least-fragmented has counted of recent arrivals."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Pinned(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        MODELS_FIELD_NUMBER: _builtins.int
+        DEMAND_FIELD_NUMBER: _builtins.int
+        demand: _builtins.int
+        @_builtins.property
+        def models(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+        def __init__(
+            self,
+            *,
+            models: _abc.Iterable[_builtins.str] | None = ...,
+            demand: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["demand", b"demand", "models", b"models"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class SharesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.int
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.int = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    ARRIVALS_FIELD_NUMBER: _builtins.int
+    NEXT_FREEZE_FIELD_NUMBER: _builtins.int
+    DEMAND_FIELD_NUMBER: _builtins.int
+    CPU_FIELD_NUMBER: _builtins.int
+    MEMORY_FIELD_NUMBER: _builtins.int
+    SHARES_FIELD_NUMBER: _builtins.int
+    PINNED_FIELD_NUMBER: _builtins.int
+    arrivals: _builtins.int
+    next_freeze: _builtins.int
+    demand: _builtins.int
+    cpu: _builtins.int
+    memory: _builtins.int
+    @_builtins.property
+    def shares(self) -> _containers.ScalarMap[_builtins.int, _builtins.int]: ...
+    @_builtins.property
+    def pinned(self) -> _containers.RepeatedCompositeFieldContainer[Global___Mix.Pinned]: ...
+    def __init__(
+        self,
+        *,
+        arrivals: _builtins.int = ...,
+        next_freeze: _builtins.int = ...,
+        demand: _builtins.int = ...,
+        cpu: _builtins.int = ...,
+        memory: _builtins.int = ...,
+        shares: _abc.Mapping[_builtins.int, _builtins.int] | None = ...,
+        pinned: _abc.Iterable[Global___Mix.Pinned] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["arrivals", b"arrivals", "cpu", b"cpu", "demand", b"demand", "memory", b"memory", "next_freeze", b"next_freeze", "pinned", b"pinned", "shares", b"shares"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Mix: _TypeAlias = Mix  # noqa: Y015
+
+@_typing.final
+class Prices(_message.Message):
+    """What it made of them at the last freeze."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class ModelsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    FREE_SPACE_FIELD_NUMBER: _builtins.int
+    CPU_PER_CARD_FIELD_NUMBER: _builtins.int
+    MEMORY_PER_CARD_FIELD_NUMBER: _builtins.int
+    MODELS_FIELD_NUMBER: _builtins.int
+    cpu_per_card: _builtins.int
+    memory_per_card: _builtins.int
+    @_builtins.property
+    def free_space(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    @_builtins.property
+    def models(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]: ...
+    def __init__(
+        self,
+        *,
+        free_space: _abc.Iterable[_builtins.int] | None = ...,
+        cpu_per_card: _builtins.int = ...,
+        memory_per_card: _builtins.int = ...,
+        models: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cpu_per_card", b"cpu_per_card", "free_space", b"free_space", "memory_per_card", b"memory_per_card", "models", b"models"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Prices: _TypeAlias = Prices  # noqa: Y015
 
 @_typing.final
 class Totals(_message.Message):

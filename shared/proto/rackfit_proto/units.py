@@ -74,3 +74,15 @@ def decimal_text(amount: int, unit: int = 1, places: int = 3) -> str:
     """`amount / unit` for a person: rounded, with no exponent and no trailing zeros."""
     whole, part = divmod((2 * amount * 10**places + unit) // (2 * unit), 10**places)
     return f"{whole}.{part:0{places}}".rstrip("0").rstrip(".")
+
+
+def milli_quantity(milli: int) -> str:
+    return f"{milli}m" if milli % MILLI else str(milli // MILLI)
+
+
+def bytes_quantity(size: int) -> str:
+    """With the largest binary suffix that leaves it exact."""
+    for suffix in "Ti", "Gi", "Mi", "Ki":
+        if size and size % _SUFFIXES[suffix] == 0:
+            return f"{size // _SUFFIXES[suffix]}{suffix}"
+    return str(size)

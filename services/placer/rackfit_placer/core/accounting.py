@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from typing import Final
 
 from rackfit_placer.core import fairshare
 from rackfit_placer.core.accounts import amounts_held
@@ -14,6 +15,9 @@ from rackfit_placer.core.tasks import Task
 from rackfit_proto.qos import CARDS, CPU, Flag
 from rackfit_proto.scheduler_pb2 import STOPPING
 from rackfit_proto.units import DAY_NS, MINUTE_NS, SECOND_NS, ceil_div
+
+# With so few, it costs little to put the queue in order whenever a task ends.
+_FEW_USERS: Final = 32
 
 
 def count_submitted(pool: Pool, claim: Claim, sign: int) -> None:
@@ -31,12 +35,13 @@ def take(pool: Pool, task: Task) -> None:
 
 
 def give_back(pool: Pool, task: Task) -> None:
-    _, qos, user, _ = task.claim
+    qos = task.claim.qos
     del pool.accounts[qos].holding[task]
     _count(pool, task, -1, pool.now_ns)
     pool.changes[Kind.SPENT, qos] = None
     _signal_less_held(pool, task.claim)
-    rank(pool, [user], pool.now_ns)
+    if len(pool.fair_share.users) <= _FEW_USERS:
+        rank(pool, pool.now_ns)
 
 
 def withdraw_promise(pool: Pool, task: Task) -> None:
@@ -86,12 +91,10 @@ def repricing(pool: Pool, names: Iterable[str]) -> Iterator[None]:
         _charge(pool, task, amounts_held(task), 1, pool.now_ns)
 
 
-def reset(pool: Pool, qos: str) -> None:
+def reset_budgets(pool: Pool, qos: str) -> None:
     for meter in pool.accounts[qos].spent.values():
         meter.set(0, pool.now_ns)
     pool.changes[Kind.SPENT, qos] = None
-    pool.fair_share.reset(qos, pool.now_ns)
-    rank(pool, pool.fair_share.users, pool.now_ns)
 
 
 def arm_budgets(pool: Pool, qos: str) -> None:
@@ -154,12 +157,12 @@ def move_clock(pool: Pool, to_ns: int) -> None:
     """The queue's order follows usage each minute. Order alone starts nothing, so it can wait."""
     minute_ns = to_ns - to_ns % MINUTE_NS
     if minute_ns > pool.now_ns:
-        rank(pool, pool.fair_share.users, minute_ns)
+        rank(pool, minute_ns)
     pool.now_ns = to_ns
 
 
-def rank(pool: Pool, users: Iterable[str], at_ns: int) -> None:
+def rank(pool: Pool, at_ns: int) -> None:
     if pool.settings.fairShare:
-        for user in users:
-            pool.fair_share.rank(user, at_ns)
-            pool.queue.reorder([user])
+        pool.queue.reorder(
+            [user for user in pool.fair_share.users if pool.fair_share.rank(user, at_ns)]
+        )

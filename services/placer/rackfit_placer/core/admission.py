@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from rackfit_placer.core import limits
+from rackfit_placer.core import limits, numa
 from rackfit_placer.core.claims import Claim, Shape
 from rackfit_placer.core.limits import Assessment, Breach
 from rackfit_placer.core.nodes import Node, Seat
@@ -69,13 +69,13 @@ def judge(pool: Pool, claim: Claim) -> Verdict:
 def hold_for_room(claim: Claim, verdict: Verdict, search: Search) -> Hold:
     """For a claim that its limits let start, and for which `search` found no seats."""
     shape, narrowing = claim.shape, verdict.assessment.narrowing
+    # Members choose cards and zones one by one, so even less room can lead to a way that works.
+    on_any_change = (Signal.ANY_CHANGE,) if shape.members > 1 else ()
     if not narrowing or not search(()):
-        return Hold(shape, wants_room_on=partial(_suits, shape, ()))
+        zoned = shape.topology != numa.NONE
+        return Hold(shape, on_any_change if zoned else (), partial(_suits, shape, ()))
     signals = {signal: None for breach, _ in narrowing for signal in _signals(claim, breach)}
-    if shape.members > 1:
-        # Members take their cards one by one, so even less room can lead to a way that works.
-        signals[Signal.ANY_CHANGE] = None
-    return Hold(claim, tuple(signals), partial(_suits, shape, verdict.allowances))
+    return Hold(claim, (*signals, *on_any_change), partial(_suits, shape, verdict.allowances))
 
 
 def _suits(shape: Shape, allowances: Sequence[Allowance], node: Node) -> bool:

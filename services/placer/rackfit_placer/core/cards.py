@@ -1,7 +1,7 @@
 """GPU cards: what each one is, what a task needs of them, and what is left on each."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from rackfit_proto.units import MILLI, ceil_div
@@ -17,20 +17,34 @@ class CardKind(NamedTuple):
 
 
 class CardFilter(NamedTuple):
-    models: frozenset[str] = frozenset()
+    models: frozenset[str] = frozenset()  # Empty: any.
     vendor: str = ""
     interface: str = ""
     min_memory: int = 0
+    any_of: frozenset[CardKind] = frozenset()  # Akash's alternatives; an empty part is any.
 
     def accepts(self, kind: CardKind) -> bool:
-        # Any generation of SXM is "sxm", as in Akash.
-        interfaces = (kind.interface, "sxm" if kind.interface.startswith("sxm") else "")
         return (
             (not self.models or (kind.model != "" and kind.model in self.models))
             and self.vendor in ("", kind.vendor)
-            and self.interface in ("", *interfaces)
+            and _same_interface(self.interface, kind)
             and kind.memory >= self.min_memory
+            and (not self.any_of or any(_matches(each, kind) for each in self.any_of))
         )
+
+
+def _same_interface(wanted: str, kind: CardKind) -> bool:
+    """Any generation of SXM is "sxm", as in Akash."""
+    return wanted in ("", kind.interface) or wanted == kind.interface[:3] == "sxm"
+
+
+def _matches(wanted: CardKind, kind: CardKind) -> bool:
+    return (
+        wanted.vendor in ("", kind.vendor)
+        and wanted.model in ("", kind.model)
+        and wanted.memory in (0, kind.memory)
+        and _same_interface(wanted.interface, kind)
+    )
 
 
 class CardNeed(NamedTuple):
@@ -49,42 +63,53 @@ class CardNeed(NamedTuple):
 
 
 KindTest = Callable[[CardKind], bool]
+# From a card's kind and its free thousandths, to a key by which the least is taken.
+CardOrder = Callable[[CardKind, int], tuple[int, int]]
+CardUse = tuple[int, int]  # Thousandths, and bytes.
 
 
 class Cards:
     """One node's cards. Bookings go by index, so they outlive any one description."""
 
-    __slots__ = ("_booked", "capacity_milli", "free_memory", "free_milli", "kinds")
+    __slots__ = ("_booked", "_outside", "capacity_milli", "free_memory", "free_milli", "kinds")
 
     def __init__(self) -> None:
-        self._booked: dict[int, tuple[int, int]] = {}
-        self.describe((), 0)
+        self._booked: dict[int, CardUse] = {}
 
-    def describe(self, kinds: Sequence[CardKind | None], used_outside: int) -> None:
+    def describe(
+        self, kinds: Sequence[CardKind | None], allocated: int, outside: Mapping[int, CardUse]
+    ) -> None:
         """None stands for a card that is not ours to give."""
         self.kinds = kinds
-        self.capacity_milli = MILLI * (len(kinds) - kinds.count(None) + used_outside)
+        self._outside = outside
+        self.capacity_milli = MILLI * (len(kinds) - kinds.count(None) + allocated)
         self.free_milli = [0 if kind is None else MILLI for kind in kinds]
         self.free_memory = [0 if kind is None else kind.memory for kind in kinds]
-        for index in self._booked:
+        for index in *self._booked, *outside:
             self._recount(index)
 
-    def pick(self, need: CardNeed, allowed: KindTest | None = None) -> tuple[int, ...] | None:
-        """The lowest cards that meet the need; all are of one model."""
-        by_model: defaultdict[str, list[int]] = defaultdict(list)
+    def candidates(
+        self, need: CardNeed, allowed: KindTest | None = None, order: CardOrder | None = None
+    ) -> list[tuple[int, CardKind]]:
+        """The cards with room for their part of the need, best first."""
+        found = []
+        judged, good = None, False
         for index, kind in enumerate(self.kinds):
             if (
-                kind is not None
-                and self.free_milli[index] >= need.milli
+                self.free_milli[index] >= need.milli
                 and self.free_memory[index] >= need.memory
-                and need.filter.accepts(kind)
-                and (allowed is None or allowed(kind))
+                and kind
             ):
-                if need.cards == 1:
-                    return (index,)
-                by_model[kind.model].append(index)
-        enough = (found for found in by_model.values() if len(found) >= need.cards)
-        return next((tuple(found[: need.cards]) for found in enough), None)
+                if kind != judged:  # Most nodes have one kind.
+                    judged, good = (
+                        kind,
+                        need.filter.accepts(kind) and (not allowed or allowed(kind)),
+                    )
+                if good:
+                    found.append((index, kind))
+        if order and len(found) > 1:
+            found.sort(key=lambda card: order(card[1], self.free_milli[card[0]]))
+        return found
 
     def book(self, indexes: Iterable[int], need: CardNeed, sign: int) -> None:
         for index in indexes:
@@ -97,8 +122,25 @@ class Cards:
         kind = self.kinds[index] if index < len(self.kinds) else None
         if kind is None:
             return
-        milli, memory = self._booked[index]
-        # A card whose size is no longer known is full while it has any share by memory.
+        ours, outside = self._booked.get(index, (0, 0)), self._outside.get(index, (0, 0))
+        milli, memory = ours[0] + outside[0], ours[1] + outside[1]
+        # A card whose size is not known is full while it has any share by memory.
         by_memory = ceil_div(MILLI * memory, kind.memory or 1)
         self.free_milli[index] = max(0, MILLI - milli - by_memory)
         self.free_memory[index] = max(0, kind.memory * (MILLI - milli) // MILLI - memory)
+
+
+Picked = tuple[tuple[int, ...], CardKind]
+
+
+def of_one_model(candidates: Sequence[tuple[int, CardKind]], count: int) -> Picked | None:
+    """The first `count` of the first model that has so many."""
+    if count == 1:
+        return ((candidates[0][0],), candidates[0][1]) if candidates else None
+    by_model: defaultdict[str, list[tuple[int, CardKind]]] = defaultdict(list)
+    for card in candidates:
+        by_model[card[1].model].append(card)
+    for cards in by_model.values():
+        if len(cards) >= count:
+            return tuple(sorted(index for index, _ in cards[:count])), cards[0][1]
+    return None

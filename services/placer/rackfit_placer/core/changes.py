@@ -10,6 +10,8 @@ class Kind(enum.StrEnum):
     QOS = "qos"
     NODE = "node"
     TASK = "task"
+    MIX = "mix"
+    PRICES = "prices"
     SPENT = "spent"
     SHARE = "share"
     RANK = "rank"

@@ -1,14 +1,13 @@
 """What a task asks for, checked, and without all that does not affect where it goes."""
 
-from collections.abc import Mapping
-from typing import Final, NamedTuple
+from typing import NamedTuple
 
-from rackfit_placer.core import keys, validation
+from rackfit_placer.core import keys, numa, validation
+from rackfit_placer.core.card_requests import card_need
 from rackfit_placer.core.cards import CardFilter, CardNeed
 from rackfit_proto import qos
-from rackfit_proto.errors import InvalidInputError
-from rackfit_proto.scheduler_pb2 import GpuRequest, Task
-from rackfit_proto.units import MIB, MILLI
+from rackfit_proto.errors import InvalidInputError, quoted
+from rackfit_proto.scheduler_pb2 import Task
 
 
 class NodeFilter(NamedTuple):
@@ -18,6 +17,7 @@ class NodeFilter(NamedTuple):
     labels: tuple[tuple[str, str], ...]
     same_label: str
     tolerates_unschedulable: bool
+    offline: bool
     cards: CardFilter | None
 
 
@@ -33,6 +33,7 @@ class Shape(NamedTuple):
     filter: NodeFilter
     members: int
     distinct_nodes: bool
+    topology: str  # One of numa.POLICIES.
 
 
 class Claim(NamedTuple):
@@ -42,9 +43,6 @@ class Claim(NamedTuple):
     qos: str  # In lower case.
     user: str
     time_limit_s: int
-
-
-_ANY_CARD: Final = CardFilter()
 
 
 def claim_of(task: Task) -> Claim:
@@ -58,7 +56,16 @@ def _shape(task: Task) -> Shape:
     if members > validation.MAX_MEMBERS:
         raise InvalidInputError(f"members is {members}; the limit is {validation.MAX_MEMBERS}.")
     counters, gpu_keys = validation.extended_resources(task.extendedResources)
-    cards = _card_need(task.gpu, gpu_keys) if gpu_keys or task.HasField("gpu") else None
+    annotations = dict(task.annotations) if task.annotations else {}
+    cards = None
+    if gpu_keys or annotations or task.HasField("gpu"):
+        cards = card_need(task.gpu, gpu_keys, annotations)
+    topology = annotations.get(keys.TOPOLOGY_POLICY) or numa.NONE
+    if topology not in numa.POLICIES:
+        raise InvalidInputError(
+            f"annotations[{keys.TOPOLOGY_POLICY!r}] is {quoted(topology)}; "
+            f"choose from {', '.join(numa.POLICIES)}."
+        )
     if cards and cards.cards * members > validation.MAX_TASK_CARDS:
         raise InvalidInputError(
             f"gpu.count times members is {cards.cards * members}; "
@@ -69,6 +76,7 @@ def _shape(task: Task) -> Shape:
         tuple(sorted(task.matchLabels.items())) if task.matchLabels else (),
         task.sameLabel,
         task.toleratesUnschedulable,
+        annotations.get(keys.QOS_LEVEL) in keys.OFFLINE_LEVELS,
         cards.filter if cards else None,
     )
     cpu, memory, storage = validation.amounts("requestedResource", task.requestedResource)
@@ -82,30 +90,5 @@ def _shape(task: Task) -> Shape:
         node_filter,
         members,
         task.distinctNodes,
+        topology,
     )
-
-
-def _card_need(gpu: GpuRequest, gpu_keys: Mapping[str, int]) -> CardNeed | None:
-    fields = {"gpu.count": gpu.count, "gpu.milli": gpu.milli, "gpu.memoryMiB": gpu.memoryMiB}
-    given = [(way, amount) for way, amount in (fields | dict(gpu_keys)).items() if amount]
-    card_filter = CardFilter(
-        frozenset(model.lower() for model in gpu.models),
-        gpu.vendor.lower(),
-        gpu.interface.lower(),
-        gpu.minCardMemoryMiB * MIB,
-    )
-    if len(given) > 1:
-        raise InvalidInputError(f"{given[0][0]} and {given[1][0]} are both set; give only one.")
-    if not given:
-        if card_filter != _ANY_CARD:
-            raise InvalidInputError("gpu has filters but no amount: set count, milli or memoryMiB.")
-        return None
-    way, amount = given[0]
-    if way == "gpu.milli":
-        if amount > MILLI:
-            raise InvalidInputError(f"gpu.milli is {amount}; a share is 1 to {MILLI}.")
-        return CardNeed(1, amount, 0, card_filter)
-    if way in ("gpu.memoryMiB", keys.GPU_MEMORY):
-        large_enough = max(card_filter.min_memory, amount * MIB)
-        return CardNeed(1, 0, amount * MIB, card_filter._replace(min_memory=large_enough))
-    return CardNeed(amount, MILLI, 0, card_filter)

@@ -13,37 +13,32 @@ Table = NDArray[Any]  # [column, node]; int64, or Python integers.
 Mask = NDArray[np.bool_]
 Rows = NDArray[np.intp]
 
-# The first four are what is free, and the same plus CAPACITY is the node's total.
-CPU, MEMORY, STORAGE, CARD_MILLI = range(4)
-CAPACITY: Final = 4
-IDLE_CARDS, ROOMIEST_MILLI, ROOMIEST_MEMORY, LARGEST_CARD = range(8, 12)
-WIDTH: Final = 12
+# What bookings change comes first.
+CPU, MEMORY, STORAGE, CARD_MILLI, LENT_CPU, LENT_MEMORY = range(6)
+IDLE_CARDS, ROOMIEST_MILLI, ROOMIEST_MEMORY = range(6, 9)
+CAPACITY: Final = 9  # Added to one of the first four, it gives the node's total.
+LARGEST_CARD: Final = 13
+WIDTH: Final = 14
 # Scores multiply an amount by up to 1000.
 LARGEST_INT64_AMOUNT: Final = 2**52
 
 
 def free_columns(node: Node) -> tuple[int, ...]:
     cpu, memory, storage = node.free
-    return max(cpu, 0), max(memory, 0), max(storage, 0), sum(node.cards.free_milli)
-
-
-def card_columns(node: Node) -> tuple[int, ...]:
-    cards = node.cards
+    milli = node.cards.free_milli or [0]
     return (
-        cards.free_milli.count(MILLI),
-        max(cards.free_milli, default=0),
-        max(cards.free_memory, default=0),
+        *(max(cpu, 0), max(memory, 0), max(storage, 0), sum(milli), *node.lendable()),
+        *(milli.count(MILLI), max(milli), max(node.cards.free_memory or [0])),
     )
 
 
 def all_columns(node: Node) -> tuple[int, ...]:
-    capacity = *node.description.capacity, node.cards.capacity_milli
     largest_card = max((kind.memory for kind in node.cards.kinds if kind), default=0)
-    return *free_columns(node), *capacity, *card_columns(node), largest_card
+    return *free_columns(node), *node.description.capacity, node.cards.capacity_milli, largest_card
 
 
 def may_fit(table: Table, shape: Shape, mask: Mask) -> Rows:
-    """Every row of `mask` with room. On a node with mixed cards it can be too hopeful."""
+    """Every row of `mask` with room. With mixed cards, zones or counters it can be too hopeful."""
     needs = [(CPU, shape.cpu), (MEMORY, shape.memory), (STORAGE, shape.storage)]
     if cards := shape.cards:
         whole = cards.milli == MILLI
@@ -53,5 +48,17 @@ def may_fit(table: Table, shape: Shape, mask: Mask) -> Rows:
         ]
     for column, amount in needs:
         if amount:
-            mask = mask & (table[column] >= amount)
+            room = table[column]
+            if shape.filter.offline and column <= MEMORY:
+                room = room + table[column + LENT_CPU]
+            mask = mask & (room >= amount)
     return mask.nonzero()[0]
+
+
+def left_after(table: Table, rows: Rows, shape: Shape, column: int) -> Table:
+    """The ordinary CPU or MEMORY that each row would have left."""
+    ask: int | Table = shape.cpu if column == CPU else shape.memory
+    if shape.filter.offline:
+        ask = np.maximum(ask - table[column + LENT_CPU][rows], 0)
+    left: Table = table[column][rows] - ask
+    return left

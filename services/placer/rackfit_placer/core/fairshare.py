@@ -86,11 +86,13 @@ class FairShare:
             if part := user.parts.get(qos):
                 self.adjust(name, qos, -part.at(now_ns))
 
-    def rank(self, name: str, at_ns: int) -> None:
-        user = self.users.get(name)
-        if user and user.rank != (usage := user.usage.at(at_ns)):
-            user.rank = usage
+    def rank(self, name: str, at_ns: int) -> bool:
+        """True if the user's rank changed."""
+        user = self.users[name]
+        before, user.rank = user.rank, user.usage.at(at_ns)
+        if user.rank != before:
             self._changes[Kind.RANK, name] = None
+        return user.rank != before
 
     def over_share(self, name: str, allowed: int, now_ns: int) -> tuple[bool, int | None]:
         """Whether the user is past `share_allowed`, and when that ends if nothing changes."""

@@ -1,35 +1,53 @@
 """A set of nodes, and the search for the best of them."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from typing import Final
 
 import numpy as np
 
 from rackfit_placer.core import columns
+from rackfit_placer.core.cards import CardKind, CardNeed, CardOrder
 from rackfit_placer.core.claims import NodeFilter, Shape
 from rackfit_placer.core.columns import Mask, Rows, Table
 from rackfit_placer.core.inventory import Description
 from rackfit_placer.core.nodes import Node, Seat
 
-# Scores the given rows of the table; the highest wins.
-Policy = Callable[[Table, Rows, Shape], Table]
-
 _CACHED_FILTERS: Final = 256
+
+
+class Policy:
+    """Chooses among the nodes that fit. This one leaves it to the ties: first name, lowest card."""
+
+    def scores(self, fleet: "Fleet", rows: Rows, shape: Shape) -> Table:
+        """The highest wins."""
+        return np.zeros(len(rows), np.int64)
+
+    def card_order(self, need: CardNeed) -> CardOrder | None:
+        return None
 
 
 class Fleet:
     def __init__(self, descriptions: Iterable[Description] = ()) -> None:
         self.by_name: dict[str, Node] = {}
         self.nodes: list[Node] = []  # By row.
+        self.card_kinds: Counter[CardKind | None] = Counter()
+        self.changed_rows: set[int] = set()  # For a policy that keeps columns of its own.
         self._table: Table = np.zeros((columns.WIDTH, 16), np.int64)
         self._passing: dict[NodeFilter, Mask] = {}
         self._name_ranks: Rows | None = None
         for description in descriptions:
             self.put(description)
 
+    @property
+    def table(self) -> Table:
+        return self._table[:, : len(self.nodes)]
+
     def put(self, description: Description) -> Node:
         node = self.by_name.get(description.name)
+        self.card_kinds.update(description.cards)
         if node:
+            self.card_kinds -= Counter(node.description.cards)
             node.redescribe(description)
         else:
             node = self.by_name[description.name] = Node(description, len(self.nodes))
@@ -44,6 +62,8 @@ class Fleet:
     def remove(self, name: str) -> None:
         gone, last = self.by_name.pop(name), self.nodes.pop()
         self._name_ranks = None
+        self.card_kinds -= Counter(gone.description.cards)
+        self.changed_rows.discard(last.row)
         if last is not gone:
             last.row = gone.row
             self.nodes[last.row] = last
@@ -53,9 +73,7 @@ class Fleet:
         node = self.by_name[seat.node]
         node.book(shape, seat, sign)
         self._table[: columns.CAPACITY, node.row] = columns.free_columns(node)
-        if shape.cards:
-            changed = slice(columns.IDLE_CARDS, columns.LARGEST_CARD)
-            self._table[changed, node.row] = columns.card_columns(node)
+        self.changed_rows.add(node.row)
         return node
 
     def only(self, names: Iterable[str]) -> Mask:
@@ -78,12 +96,11 @@ class Fleet:
 
     def ranked(self, shape: Shape, policy: Policy, mask: Mask) -> Iterator[Node]:
         """The nodes of `mask` that may have room, best first. `Node.seat` has the last word."""
-        table = self._table[:, : len(self.nodes)]
-        rows = columns.may_fit(table, shape, mask)
+        rows = columns.may_fit(self.table, shape, mask)
         if len(rows) < 2:
             yield from (self.nodes[row] for row in rows)
             return
-        order = self._ranks()[rows] - policy(table, rows, shape) * len(self.nodes)
+        order = self._ranks()[rows] - policy.scores(self, rows, shape) * len(self.nodes)
         yield self.nodes[rows[order.argmin()]]
         # The first is nearly always taken, so the rest are sorted only when asked for.
         yield from (self.nodes[row] for row in rows[order.argsort()[1:]])
@@ -99,5 +116,6 @@ class Fleet:
             # Slower, but nothing can wrap.
             self._table = self._table.astype(object, copy=False)
         self._table[:, node.row] = values
+        self.changed_rows.add(node.row)
         for wanted, mask in self._passing.items():
             mask[node.row] = node.passes(wanted)

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from functools import partial
 
-from rackfit_placer.core import pipego, reasons, validation
+from rackfit_placer.core import keys, pipego, reasons, validation
 from rackfit_placer.core.admission import Search
 from rackfit_placer.core.claims import Shape, claim_of
 from rackfit_placer.core.fleet import Fleet
 from rackfit_placer.core.inventory import describe
+from rackfit_placer.core.learning import Learned
 from rackfit_placer.core.nodes import Seat
 from rackfit_placer.core.policies import PIPEGO, POLICIES
 from rackfit_placer.core.reasons import Why
@@ -29,18 +30,20 @@ def answer(settings: Settings, request: ServerRequest, now_ns: int) -> ServerRep
         validation.check_length("task.name", task.name, validation.MAX_TASK_NAME_BYTES)
         validation.check_task_size(task.ByteSize())
         if _as_pipego(settings, request):
-            seats: list[Seat] | None = [_pipego_seat(settings, request)]
+            shape = None
+            seats = [_pipego_seat(settings, request)]
         else:
             shape = claim_of(task).shape
-            seats = search_in(settings, request, shape)(())
-        if not seats:
-            return reply_without_task(task.name, REJECTED, now_ns, reasons.no_inline_node(shape))
+            seats = search_in(settings, request, shape)(()) or []
+            if not seats:
+                why = reasons.no_inline_node(shape)
+                return reply_without_task(task.name, REJECTED, now_ns, why)
     except InvalidInputError as error:
         return reply_without_task(task.name, REJECTED, now_ns, why_invalid(error))
     reply = reply_without_task(task.name, PLACED, now_ns, Why("", ""))
     reply.attempt = 1
     reply.request.CopyFrom(task)
-    show_seats(reply, seats, now_ns)
+    show_seats(reply, seats, shape and shape.cards, now_ns)
     return reply
 
 
@@ -60,13 +63,14 @@ def search_in(settings: Settings, request: ServerRequest, shape: Shape) -> Searc
             fleet.put(describe(node))
         except InvalidInputError as error:
             raise InvalidInputError(f"spec.nodes[{index}]: {error}") from None
-    return partial(find_seats, fleet, shape, POLICIES[settings.inlinePolicy](settings.pipego))
+    return partial(find_seats, fleet, shape, POLICIES[settings.inlinePolicy](settings, Learned()))
 
 
 def _as_pipego(settings: Settings, request: ServerRequest) -> bool:
     """pipego's filters would ignore cards, gangs and the like, so those get ours."""
     task = request.spec.task
     beyond = task.gpu.ByteSize() or task.extendedResources or task.matchLabels or task.sameLabel
+    beyond = beyond or keys.TOPOLOGY_POLICY in task.annotations
     return settings.inlinePolicy == PIPEGO and not beyond and task.members <= 1
 
 

@@ -1,14 +1,19 @@
 """Reading a node's description."""
 
+import re
 from collections.abc import Mapping
-from typing import NamedTuple
+from fractions import Fraction
+from typing import Final, NamedTuple
 
 from rackfit_placer.core import keys, validation
-from rackfit_placer.core.cards import CardKind
+from rackfit_placer.core.cards import CardKind, CardUse
+from rackfit_placer.core.numa import Zone
 from rackfit_proto import scheduler_pb2
 from rackfit_proto.akash_pb2 import GPU, GPUInfo
 from rackfit_proto.errors import InvalidInputError
-from rackfit_proto.units import MIB, whole_quantity
+from rackfit_proto.units import INT64_MAX, MIB, whole_quantity
+
+_TRUE: Final = ("1", "t", "T", "true", "TRUE", "True")  # As Go reads a bool.
 
 
 class Description(NamedTuple):
@@ -20,7 +25,11 @@ class Description(NamedTuple):
     used_outside: tuple[int, int, int]
     counters: Mapping[str, int]
     cards: tuple[CardKind | None, ...]  # None: not ours to give.
-    cards_used_outside: int
+    cards_allocated: int
+    cards_in_use: Mapping[int, CardUse]
+    lends: tuple[int, int]  # CPU and memory, to offline tasks.
+    evicting: bool
+    zones: tuple[Zone, ...]
 
 
 def describe(node: scheduler_pb2.Node) -> Description:
@@ -41,11 +50,57 @@ def describe(node: scheduler_pb2.Node) -> Description:
         counters,
         tuple(None if str(index) in unhealthy else kind for index, kind in enumerate(cards)),
         used_outside,
+        _cards_in_use(node),
+        _lends(node),
+        _volcano_key(node, keys.EVICTING) in _TRUE,
+        _zones(node),
     )
 
 
 def _volcano_key(node: scheduler_pb2.Node, key: str) -> str:
     return node.annotations.get(key) or node.labels.get(key) or ""
+
+
+def lent_amount(text: str) -> int | None:
+    """Volcano's plain number. None for a quantity such as `8Gi`, or for a negative one."""
+    plain = re.fullmatch(r"[0-9]{1,19}(\.[0-9]{0,19})?([eE][+-]?[0-9]{1,2})?", text)
+    return min(int(Fraction(text)), INT64_MAX) if plain else None
+
+
+def _lends(node: scheduler_pb2.Node) -> tuple[int, int]:
+    if _volcano_key(node, keys.OVERSUBSCRIPTION) not in _TRUE:
+        return 0, 0
+    cpu, memory = (
+        lent_amount(_volcano_key(node, key)) for key in (keys.LENT_CPU, keys.LENT_MEMORY)
+    )
+    return cpu or 0, memory or 0
+
+
+def _cards_in_use(node: scheduler_pb2.Node) -> dict[int, CardUse]:
+    in_use: dict[int, CardUse] = {}
+    for use in node.cardsInUse:
+        milli, memory = in_use.get(use.index, (0, 0))
+        in_use[use.index] = milli + use.milli, memory + use.memoryMiB * MIB
+    return in_use
+
+
+def _zones(node: scheduler_pb2.Node) -> tuple[Zone, ...]:
+    if len(node.numa) > validation.MAX_NODE_ZONES:
+        raise InvalidInputError(
+            f"numa has more than the limit of {validation.MAX_NODE_ZONES} zones."
+        )
+    zones: dict[int, Zone] = {}
+    for index, zone in enumerate(node.numa):
+        if zone.id in zones or zone.id > validation.MAX_ZONE_ID:
+            raise InvalidInputError(
+                f"numa[{index}].id is {zone.id}; ids differ, and go up to {validation.MAX_ZONE_ID}."
+            )
+        if min(zone.milliCPU, zone.memory) < 0:
+            raise InvalidInputError(f"numa[{index}] has a negative milliCPU or memory.")
+        if any(not other.cards.isdisjoint(zone.gpus) for other in zones.values()):
+            raise InvalidInputError(f"numa[{index}].gpus has a card that is in another zone too.")
+        zones[zone.id] = Zone(zone.id, zone.milliCPU, zone.memory, frozenset(zone.gpus))
+    return tuple(zones[number] for number in sorted(zones))
 
 
 def _akash_cards(gpu: GPU) -> tuple[list[CardKind], int]:

@@ -10,3 +10,13 @@ GPU_RESOURCES: Final = (NVIDIA_GPU, GPU_NUMBER, GPU_MEMORY)
 GPU_INDEX: Final = "volcano.sh/gpu-index"
 GPU_UNHEALTHY_IDS: Final = "volcano.sh/gpu-unhealthy-ids"
 PREDICATE_TIME: Final = "volcano.sh/predicate-time"
+
+OVERSUBSCRIPTION: Final = "volcano.sh/oversubscription"
+LENT_CPU: Final = "volcano.sh/oversubscription-cpu"
+LENT_MEMORY: Final = "volcano.sh/oversubscription-memory"
+EVICTING: Final = "volcano.sh/offline-job-evicting"
+QOS_LEVEL: Final = "volcano.sh/qos-level"
+OFFLINE_LEVELS: Final = ("BE", "-1")
+
+TOPOLOGY_POLICY: Final = "volcano.sh/numa-topology-policy"
+TOPOLOGY_DECISION: Final = "volcano.sh/topology-decision"

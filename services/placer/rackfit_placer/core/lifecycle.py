@@ -69,11 +69,13 @@ def occupy(pool: Pool, task: Task) -> None:
     accounting.take(pool, task)
 
 
-def place(pool: Pool, task: Task, seats: list[Seat], time_limit_s: int) -> None:
+def place(
+    pool: Pool, task: Task, seats: list[Seat], time_limit_s: int, state: State.ValueType = PLACED
+) -> None:
     task.seats, task.placed_ns, task.time_limit_s = seats, pool.now_ns, time_limit_s
     occupy(pool, task)
     limit_time(pool, task)
-    announce(pool, task, PLACED)
+    announce(pool, task, state)
 
 
 def reject(pool: Pool, task: Task, why: Why) -> None:

@@ -65,7 +65,7 @@ def _assess(
     safe: bool,
 ) -> Assessment:
     asks = _asks(claim.shape)
-    time_limit_s = claim.time_limit_s or _default_time_limit_s(rules, asks)
+    time_limit_s = claim.time_limit_s or _default_time_limit_s(rules, claim.shape, asks)
     duration = (time_limit_s * SECOND_NS or FOREVER_NS) * factor
     user = group.users.get(claim.user) or Account()
     narrowing: list[tuple[Breach, Allowance]] = []
@@ -84,6 +84,7 @@ def _assess(
                 allowed, cost = taken, 1
             elif safe:
                 taken += group.promised[resource].at(now_ns)
+                cost = (time_limit_s * SECOND_NS or FOREVER_NS) * rules.factor
             else:
                 continue
         if taken + most * cost <= allowed:
@@ -122,12 +123,12 @@ def _model_ask(resource: str, shape: Shape, asks: Mapping[str, tuple[int, int]])
     return least if len(models) == 1 else 0, most
 
 
-def _default_time_limit_s(rules: Rules, asks: Mapping[str, tuple[int, int]]) -> int:
+def _default_time_limit_s(rules: Rules, shape: Shape, asks: Mapping[str, tuple[int, int]]) -> int:
     """The longest that the limits allow, in whole minutes as in Slurm if that leaves any."""
     longest = []
     for cap in rules.give_time_limit:
-        least, _ = asks.get(cap.resource, (0, 0))
-        if least and (seconds := cap.value * cap.unit // (least * SECOND_NS * FACTOR_UNIT)):
+        least, most = asks.get(cap.resource) or _model_ask(cap.resource, shape, asks)
+        if least and (seconds := cap.value * cap.unit // (most * SECOND_NS * FACTOR_UNIT)):
             longest.append(min(seconds - seconds % 60 or seconds, qos.INFINITE))
     return min(longest, default=0)
 

@@ -2,9 +2,11 @@
 
 from typing import NamedTuple
 
-from rackfit_placer.core.cards import Cards, KindTest
+from rackfit_placer.core.cards import CardOrder, Cards, KindTest, of_one_model
 from rackfit_placer.core.claims import NodeFilter, Shape
 from rackfit_placer.core.inventory import Description
+from rackfit_placer.core.numa import Ask, Zones, ZoneShare
+from rackfit_placer.core.validation import MAX_TASK_ZONES
 
 
 class Seat(NamedTuple):
@@ -14,31 +16,40 @@ class Seat(NamedTuple):
     cards: tuple[int, ...] = ()
     model: str = ""
     card_milli: int = 0
+    lent: tuple[int, int] = (0, 0)  # The part of its CPU and memory that is lent.
+    zones: tuple[ZoneShare, ...] | None = None  # None: the node has none.
     lost: bool = False  # Its node was removed while the rest of the gang stops.
 
 
 class Node:
-    __slots__ = ("booked_counters", "cards", "description", "free", "name", "row")
+    __slots__ = ("booked_counters", "cards", "description", "free", "lent", "name", "row", "zones")
 
     def __init__(self, description: Description, row: int) -> None:
         self.name = description.name
         self.row = row
         self.description = description
         self.free = _ours(description)  # Negative where the node is overdrawn.
+        self.lent = [0, 0]
         self.booked_counters: dict[str, int] = {}
         self.cards = Cards()
-        self.cards.describe(description.cards, description.cards_used_outside)
+        self.zones: Zones | None = None
+        self.redescribe(description)
 
     def redescribe(self, description: Description) -> None:
         changes = zip(self.free, _ours(self.description), _ours(description), strict=True)
         self.free = [free - before + after for free, before, after in changes]
         self.description = description
-        self.cards.describe(description.cards, description.cards_used_outside)
+        self.cards.describe(
+            description.cards, description.cards_allocated, description.cards_in_use
+        )
+        if description.zones and self.zones is None:
+            self.zones = Zones()
 
     def passes(self, wanted: NodeFilter) -> bool:
         node = self.description
         return (
             (wanted.tolerates_unschedulable or not node.unschedulable)
+            and not (wanted.offline and node.evicting)
             and (not wanted.selectors or node.label in wanted.selectors)
             and all(node.labels.get(key) == value for key, value in wanted.labels)
             and (not wanted.same_label or wanted.same_label in node.labels)
@@ -48,33 +59,62 @@ class Node:
             )
         )
 
-    def seat(self, shape: Shape, allowed: KindTest | None = None) -> Seat | None:
+    def lendable(self) -> tuple[int, int]:
+        cpu, memory = self.description.lends
+        return max(cpu - self.lent[0], 0), max(memory - self.lent[1], 0)
+
+    def lend(self, shape: Shape) -> tuple[int, int]:
+        """An offline task takes what is lent first."""
+        if not shape.filter.offline:
+            return 0, 0
+        cpu, memory = self.lendable()
+        return min(shape.cpu, cpu), min(shape.memory, memory)
+
+    def seat(
+        self, shape: Shape, allowed: KindTest | None = None, order: CardOrder | None = None
+    ) -> Seat | None:
         """Where one more member would go, if there is room. `passes` is the other half."""
-        cpu, memory, storage = self.free
-        if shape.cpu > max(cpu, 0) or shape.memory > max(memory, 0):
+        lent = self.lend(shape)
+        cpu, memory = shape.cpu - lent[0], shape.memory - lent[1]
+        free = self.free
+        if (cpu and cpu > free[0]) or (memory and memory > free[1]):
             return None
-        if shape.storage > max(storage, 0) or shape.node_name not in ("", self.name):
+        if (shape.storage and shape.storage > free[2]) or shape.node_name not in ("", self.name):
             return None
         for key, amount in shape.counters:
             if self.booked_counters.get(key, 0) + amount > self.description.counters.get(key, 0):
                 return None
-        if shape.cards is None:
-            return Seat(self.name)
-        cards = self.cards.pick(shape.cards, allowed)
-        kind = cards and self.cards.kinds[cards[0]]
-        if not cards or not kind:
+        need = shape.cards
+        cards = self.cards.candidates(need, allowed, order) if need else []
+        picked = of_one_model(cards, need.cards) if need else None
+        if need and not picked:
             return None
-        return Seat(self.name, cards, kind.model, shape.cards.charge(kind))
+        shares = None
+        if self.zones and self.description.zones:
+            ask = Ask(cpu, memory, need, shape.topology)
+            chosen = self.zones.choose(self.description.zones, self.cards.kinds, ask, cards)
+            if chosen is None or len(chosen[1]) * shape.members > MAX_TASK_ZONES:
+                return None
+            picked, shares = chosen
+        if need and picked:
+            return Seat(self.name, picked[0], picked[1].model, need.charge(picked[1]), lent, shares)
+        return Seat(self.name, (), "", 0, lent, shares)
 
     def book(self, shape: Shape, seat: Seat, sign: int) -> None:
         """A sign of -1 gives the room back."""
-        self.free[0] -= sign * shape.cpu
-        self.free[1] -= sign * shape.memory
+        lent_cpu, lent_memory = seat.lent
+        self.free[0] -= sign * (shape.cpu - lent_cpu)
+        self.free[1] -= sign * (shape.memory - lent_memory)
         self.free[2] -= sign * shape.storage
+        self.lent[0] += sign * lent_cpu
+        self.lent[1] += sign * lent_memory
         for key, amount in shape.counters:
             self.booked_counters[key] = self.booked_counters.get(key, 0) + sign * amount
         if shape.cards:
             self.cards.book(seat.cards, shape.cards, sign)
+        if seat.zones:
+            self.zones = self.zones or Zones()
+            self.zones.book(seat.zones, sign)
 
 
 def _ours(node: Description) -> list[int]:

@@ -37,7 +37,7 @@ def _note_node_change(pool: Pool, name: str) -> None:
 
 
 def set_rules(pool: Pool, qos: str, rules: Rules | None) -> None:
-    """None withdraws the QoS. If it is added again, its usage starts from nothing."""
+    """None withdraws the QoS. If it is added again, its budgets start from nothing."""
     old, account = pool.rules.pop(qos, None), pool.accounts[qos]
     if rules:
         pool.rules[qos] = rules
@@ -46,11 +46,17 @@ def set_rules(pool: Pool, qos: str, rules: Rules | None) -> None:
     if factor != account.factor:
         with accounting.repricing(pool, [qos]):
             account.factor = factor
-    if not old or not rules or old.record.usage_resets != rules.record.usage_resets:
-        accounting.reset(pool, qos)
+    reset = old and rules and old.record.usage_resets != rules.record.usage_resets
+    if reset or not old or not rules:
+        accounting.reset_budgets(pool, qos)
+    if reset:
+        pool.fair_share.reset(qos, pool.now_ns)
+        accounting.rank(pool, pool.now_ns)
     for task in account.holding:
         if task.state != STOPPING:
+            before_ns = task.deadline_ns
             lifecycle.limit_time(pool, task)
+            task.revision += task.deadline_ns != before_ns
     account.enforced.clear()
     accounting.arm_budgets(pool, qos)
     accounting.arm_periods(pool)
@@ -68,9 +74,8 @@ def use_settings(pool: Pool, settings: Settings) -> None:
         return
     with accounting.repricing(pool, pool.accounts):
         pool.use_settings(settings)
-    accounting.rank(pool, pool.fair_share.users, pool.now_ns)
+    accounting.rank(pool, pool.now_ns)
     accounting.arm_periods(pool)
-    pool.fits_empty_fleet.clear()
     pool.queue.judge_again()
 
 
@@ -80,4 +85,5 @@ def activate(pool: Pool, at_ns: int) -> None:
     for account in pool.accounts.values():
         for task in account.holding:
             if task.state == STOPPING:
+                task.revision += task.deadline_ns != at_ns + lifecycle.STOP_WAIT_NS
                 lifecycle.set_deadline(pool, task, at_ns + lifecycle.STOP_WAIT_NS)

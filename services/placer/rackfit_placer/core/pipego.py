@@ -8,6 +8,7 @@ import numpy as np
 
 from rackfit_placer.core.claims import Shape
 from rackfit_placer.core.columns import CAPACITY, Rows, Table
+from rackfit_placer.core.fleet import Fleet, Policy
 from rackfit_proto.errors import InvalidInputError, quoted
 from rackfit_proto.events_pb2 import PipegoPlugins
 from rackfit_proto.scheduler_pb2 import (
@@ -111,10 +112,14 @@ def _totals(
     return total, scored
 
 
-def score_rows(plugins: PipegoPlugins, table: Table, rows: Rows, shape: Shape) -> Table:
-    capacity = table[CAPACITY : CAPACITY + 3, rows]
-    asks = shape.cpu, shape.memory, shape.storage
-    return _totals(plugins, capacity, capacity - table[:3, rows], asks)[0]
+class Pipego(Policy):
+    def __init__(self, plugins: PipegoPlugins) -> None:
+        self._plugins = plugins
+
+    def scores(self, fleet: Fleet, rows: Rows, shape: Shape) -> Table:
+        capacity = fleet.table[CAPACITY : CAPACITY + 3, rows]
+        asks = shape.cpu, shape.memory, shape.storage
+        return _totals(self._plugins, capacity, capacity - fleet.table[:3, rows], asks)[0]
 
 
 def choose(plugins: PipegoPlugins, request: ServerRequest) -> str:

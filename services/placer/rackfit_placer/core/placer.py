@@ -4,7 +4,15 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Final, NamedTuple
 
-from rackfit_placer.core import lifecycle, operations, scheduling, settings, storage, submission
+from rackfit_placer.core import (
+    adoption,
+    lifecycle,
+    operations,
+    scheduling,
+    settings,
+    storage,
+    submission,
+)
 from rackfit_placer.core.inventory import describe
 from rackfit_placer.core.pool import Pool
 from rackfit_placer.core.reasons import Why, why_waiting
@@ -18,7 +26,7 @@ from rackfit_proto.slurm_pb2 import Slurmdb_qos_rec
 from rackfit_proto.units import to_ns
 from rackfit_proto.usage_pb2 import Usage
 
-TASK_EVENTS: Final = ("submit", "started", "finish", "cancel", "status")
+TASK_EVENTS: Final = ("submit", "started", "finish", "cancel", "status", "adopt")
 _UNKNOWN: Final = Why("", "There is no such task, or it ended long enough ago to be forgotten.")
 
 
@@ -90,11 +98,13 @@ class Placer:
         earlier = len(pool.replies)
         answer = None
         if kind == "submit":
-            name = event.submit.spec.task.name
-            if answer := submission.submit(pool, event.submit):
-                pool.replies.append(answer)
+            name, answer = event.submit.spec.task.name, submission.submit(pool, event.submit)
+        elif kind == "adopt":
+            name, answer = event.adopt.task.name, adoption.adopt(pool, event.adopt)
         else:
             name = self._report(kind, getattr(event, kind or ""))
+        if answer:
+            pool.replies.append(answer)
         scheduling.settle(pool)
         answer = answer or next((r for r in pool.replies[earlier:][::-1] if r.task == name), None)
         if answer is None:

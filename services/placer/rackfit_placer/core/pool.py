@@ -9,6 +9,7 @@ from rackfit_placer.core.claims import Claim, Shape
 from rackfit_placer.core.deadlines import Deadlines
 from rackfit_placer.core.fairshare import FairShare
 from rackfit_placer.core.fleet import Fleet
+from rackfit_placer.core.learning import Learned
 from rackfit_placer.core.policies import POLICIES
 from rackfit_placer.core.queue import Queue, Standing
 from rackfit_placer.core.rules import Rules
@@ -24,6 +25,7 @@ class Pool:
     def __init__(self) -> None:
         self.now_ns = 0
         self.active_since_ns = 0
+        self.learned = Learned()
         self.use_settings(settings.DEFAULTS)
         self.changes: Changes = {}
         self.replies: list[ServerReply] = []
@@ -47,7 +49,7 @@ class Pool:
 
     def use_settings(self, chosen: Settings) -> None:
         self.settings = chosen
-        self.policy = POLICIES[chosen.policy](chosen.pipego)
+        self.policy = POLICIES[chosen.policy](chosen, self.learned)
 
     def _standing(self, claim: Claim) -> Standing:
         rules = self.rules.get(claim.qos)

@@ -3,9 +3,11 @@
 from functools import lru_cache, partial
 from typing import Final, NamedTuple
 
+from rackfit_placer.core import numa
 from rackfit_placer.core.accounts import FOREVER_NS
 from rackfit_placer.core.admission import Obstacle, Search, Verdict, judge, pool_search
 from rackfit_placer.core.claims import Claim, Shape
+from rackfit_placer.core.fleet import Policy
 from rackfit_placer.core.limits import Breach
 from rackfit_placer.core.pool import Pool
 from rackfit_placer.core.rules import Measure, Scope
@@ -36,7 +38,7 @@ def no_inline_node(shape: Shape) -> Why:
 
 def why_waiting(pool: Pool, claim: Claim, verdict: Verdict | None = None) -> Why:
     shape = claim.shape
-    on_empty_fleet = partial(find_seats, pool.empty_fleet, shape, pool.policy)
+    on_empty_fleet = partial(find_seats, pool.empty_fleet, shape, Policy())
     verdict = verdict or judge(pool, claim)
     if why := why_limited(pool, claim, verdict, pool_search(pool, shape), on_empty_fleet):
         return why
@@ -105,6 +107,8 @@ def _needs(shape: Shape) -> str:
         amount_text = f"{cards.memory // MIB} MiB of one" if cards.memory else count
         parts.append(f"{amount_text} GPU" + (f" ({models})" if models else ""))
     text = ", ".join(parts) or "a place"
+    if shape.topology in (numa.RESTRICTED, numa.SINGLE):
+        text += f" as {shape.topology}"
     if shape.members > 1:
         text = f"{shape.members} members of {text} each"
     if shape.node_name:

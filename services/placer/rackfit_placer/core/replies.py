@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import Final
 
-from rackfit_placer.core import keys, validation
+from rackfit_placer.core import keys, numa, validation
+from rackfit_placer.core.cards import CardNeed
 from rackfit_placer.core.nodes import Seat
 from rackfit_placer.core.reasons import Why
 from rackfit_placer.core.tasks import Task
@@ -31,7 +32,7 @@ def reply_for(task: Task, why: Why | None = None) -> ServerReply:
     )
     set_ns(reply.time, task.changed_ns)
     if task.seats:
-        show_seats(reply, task.seats, task.placed_ns)
+        show_seats(reply, task.seats, task.claim.shape.cards, task.placed_ns)
         reply.request.MergeFromString(task.request)
     if task.deadline_ns:
         set_ns(reply.deadline, task.deadline_ns)
@@ -46,10 +47,14 @@ def reply_without_task(name: str, state: State.ValueType, now_ns: int, why: Why)
     return reply
 
 
-def show_seats(reply: ServerReply, seats: Sequence[Seat], placed_ns: int) -> None:
+def show_seats(
+    reply: ServerReply, seats: Sequence[Seat], need: CardNeed | None, placed_ns: int
+) -> None:
     reply.name = seats[0].node
     for seat in seats:
         placement = reply.placements.add(node=seat.node, gpus=seat.cards)
         if seat.cards:
             placement.annotations[keys.GPU_INDEX] = ",".join(map(str, seat.cards))
             placement.annotations[keys.PREDICATE_TIME] = str(placed_ns)
+        if seat.zones is not None:
+            placement.annotations[keys.TOPOLOGY_DECISION] = numa.decision_json(seat.zones, need)

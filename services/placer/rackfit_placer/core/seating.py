@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
-from rackfit_placer.core.cards import CardKind, KindTest
+from rackfit_placer.core.cards import CardKind, CardOrder, KindTest
 from rackfit_placer.core.claims import Shape
 from rackfit_placer.core.columns import Mask
 from rackfit_placer.core.fleet import Fleet, Policy
@@ -29,14 +29,18 @@ class Trial:
         self._left = [allowance.amount for allowance in allowances]
         self._nodes: set[str] = set()
 
-    def seat_on(self, node: Node) -> Seat | None:
+    @property
+    def limits_nodes(self) -> bool:
+        return any(allowance.resource == NODE for allowance in self._allowances)
+
+    def seat_on(self, node: Node, order: CardOrder | None = None) -> Seat | None:
         if self._shape.distinct_nodes and node.name in self._nodes:
             return None
         if not self._allowances:
-            return node.seat(self._shape)
+            return node.seat(self._shape, None, order)
         if not self.affords(Seat(node.name)):
             return None
-        return node.seat(self._shape, self._kind_test(node))
+        return node.seat(self._shape, self._kind_test(node), order)
 
     def narrow(self, fleet: Fleet, mask: Mask) -> Mask:
         """Spares `seat_on` the nodes that it would refuse for their number."""
@@ -86,16 +90,17 @@ def find_seats(
         return [seat] if seat else None
     for group in _groups(fleet, shape, policy, mask):
         seats = _seat_by_policy(fleet, shape, policy, group, Trial(shape, allowances))
-        if not seats and any(allowance.resource == NODE for allowance in allowances):
-            seats = _seat_on_fewest_nodes(fleet, shape, policy, group, Trial(shape, allowances))
+        if not seats and allowances:
+            seats = _seat_thriftily(fleet, shape, policy, group, Trial(shape, allowances))
         if seats:
             return seats
     return None
 
 
 def _best_seat(fleet: Fleet, shape: Shape, policy: Policy, mask: Mask, trial: Trial) -> Seat | None:
+    order = shape.cards and policy.card_order(shape.cards)
     for node in fleet.ranked(shape, policy, trial.narrow(fleet, mask)):
-        if seat := trial.seat_on(node):
+        if seat := trial.seat_on(node, order):
             return seat
     return None
 
@@ -125,25 +130,34 @@ def _seat_by_policy(
     return _close(fleet, shape, trial)
 
 
-def _seat_on_fewest_nodes(
+def _seat_thriftily(
     fleet: Fleet, shape: Shape, policy: Policy, mask: Mask, trial: Trial
 ) -> list[Seat] | None:
-    """The limits on nodes nest (task, user, group), so taking the roomiest first is exact."""
+    """For when the policy's choices used up an allowance: spend as little of each as can be.
 
-    def room(node: Node) -> int:
+    The limits on nodes nest (task, user, group), so for them taking the roomiest first is exact.
+    """
+    for_cards = not trial.limits_nodes
+
+    def thrift(node: Node) -> tuple[int, int, int]:
         alone = Trial(shape, ())
         _fill(fleet, shape, node, alone)
         _close(fleet, shape, alone)
-        return len(alone.seats)
+        # A node of one model has no choice, so it goes before one that can use what is left.
+        models = len({kind.model for kind in node.cards.kinds if kind})
+        cheapest = min((seat.card_milli for seat in alone.seats), default=0)
+        return cheapest * for_cards, models * for_cards, -len(alone.seats)
 
-    candidates = list(fleet.ranked(shape, policy, mask))
-    for node in sorted(candidates, key=room, reverse=True):
+    for node in sorted(fleet.ranked(shape, policy, mask), key=thrift):
         _fill(fleet, shape, node, trial)
     return _close(fleet, shape, trial)
 
 
 def _fill(fleet: Fleet, shape: Shape, node: Node, trial: Trial) -> None:
-    while len(trial.seats) < shape.members and (seat := trial.seat_on(node)):
+    def charge(kind: CardKind, _free: int) -> tuple[int, int]:
+        return shape.cards.charge(kind) if shape.cards else 0, 0
+
+    while len(trial.seats) < shape.members and (seat := trial.seat_on(node, charge)):
         trial.take(seat)
         fleet.book(shape, seat)
 

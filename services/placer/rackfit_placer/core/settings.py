@@ -3,13 +3,13 @@
 from typing import Final
 
 from rackfit_placer.core import pipego
-from rackfit_placer.core.policies import POLICIES
+from rackfit_placer.core.policies import LEAST_FRAGMENTED, POLICIES
 from rackfit_proto.errors import InvalidInputError, quoted
 from rackfit_proto.events_pb2 import Settings
 
 MIN_HALF_LIFE_S: Final = 600
 DEFAULTS: Final = Settings(
-    policy="most-allocated",
+    policy=LEAST_FRAGMENTED,
     inlinePolicy="least-allocated",
     rememberSeconds=3600,
     rememberTasks=200_000,

@@ -14,10 +14,11 @@ from rackfit_placer.core.deadlines import Due
 from rackfit_placer.core.inventory import describe
 from rackfit_placer.core.meter import Meter
 from rackfit_placer.core.nodes import Seat
+from rackfit_placer.core.numa import ZoneShare
 from rackfit_placer.core.pool import Pool
 from rackfit_placer.core.rules import Rules
 from rackfit_placer.core.tasks import Task
-from rackfit_proto import qos, scheduler_pb2
+from rackfit_proto import qos, scheduler_pb2, state_pb2
 from rackfit_proto.slurm_pb2 import Slurmdb_qos_rec
 from rackfit_proto.state_pb2 import PoolState, TaskState, Totals
 
@@ -92,8 +93,25 @@ def _task_state(pool: Pool, name: str) -> TaskState | None:
         return None
     state = TaskState(**{field: getattr(task, field) for field in _TASK_FIELDS})
     for seat in task.seats:
-        state.seats.add(**seat._asdict())
+        stored = state.seats.add(node=seat.node, cards=seat.cards, model=seat.model, lost=seat.lost)
+        stored.card_milli, (stored.lent_cpu, stored.lent_memory) = seat.card_milli, seat.lent
+        stored.on_zones = seat.zones is not None
+        for share in seat.zones or ():
+            stored.zones.add(**share._asdict())
     return state
+
+
+def _seat(stored: state_pb2.Seat) -> Seat:
+    zones = tuple(ZoneShare(each.zone, each.cpu, each.memory, each.cards) for each in stored.zones)
+    return Seat(
+        stored.node,
+        tuple(stored.cards),
+        stored.model,
+        stored.card_milli,
+        (stored.lent_cpu, stored.lent_memory),
+        zones if stored.on_zones else None,
+        stored.lost,
+    )
 
 
 def _load_task(pool: Pool, value: bytes, name: str) -> None:
@@ -104,7 +122,7 @@ def _load_task(pool: Pool, value: bytes, name: str) -> None:
         pool.tasks.ended[name] = task
         return
     task.live_claim = claim_of(scheduler_pb2.Task.FromString(task.request))
-    task.seats = [Seat(s.node, tuple(s.cards), s.model, s.card_milli, s.lost) for s in state.seats]
+    task.seats = list(map(_seat, state.seats))
     accounting.count_submitted(pool, task.claim, 1)
     if task.seats:
         lifecycle.occupy(pool, task)
@@ -165,6 +183,8 @@ _ENCODERS: Final[dict[Kind, Callable[..., Message | bytes | None]]] = {
     Kind.QOS: lambda pool, name: pool.rules[name].record if name in pool.rules else None,
     Kind.NODE: lambda pool, name: pool.node_records.get(name),
     Kind.TASK: _task_state,
+    Kind.MIX: lambda pool: pool.learned.stored_mix(),
+    Kind.PRICES: lambda pool: pool.learned.prices.stored(),
     Kind.SPENT: _spent_state,
     Kind.SHARE: _share_state,
     Kind.RANK: _rank_state,
@@ -175,6 +195,8 @@ _LOADERS: Final[dict[Kind, Callable[..., None]]] = {
     Kind.QOS: _load_qos,
     Kind.NODE: _load_node,
     Kind.TASK: _load_task,
+    Kind.MIX: lambda pool, value: pool.learned.load_mix(value),
+    Kind.PRICES: lambda pool, value: pool.learned.load_prices(value),
     Kind.SPENT: _load_spent,
     Kind.SHARE: _load_share,
     Kind.RANK: _load_rank,

@@ -1,14 +1,27 @@
 """Deciding a submit."""
 
-from rackfit_placer.core import accounting, admission, inline, lifecycle, limits, pipego, reasons
+from collections.abc import Callable
+
+from rackfit_placer.core import (
+    accounting,
+    admission,
+    inline,
+    lifecycle,
+    limits,
+    pipego,
+    reasons,
+    scheduling,
+)
 from rackfit_placer.core.admission import Search
+from rackfit_placer.core.changes import Kind
 from rackfit_placer.core.claims import Claim, claim_of
-from rackfit_placer.core.policies import PIPEGO
+from rackfit_placer.core.policies import LEAST_FRAGMENTED, PIPEGO
 from rackfit_placer.core.pool import Pool
 from rackfit_placer.core.reasons import Why
 from rackfit_placer.core.replies import reply_without_task
 from rackfit_placer.core.tasks import Task
 from rackfit_placer.core.validation import MAX_TASK_NAME_BYTES, check_name, check_task_size
+from rackfit_proto import scheduler_pb2
 from rackfit_proto.errors import InvalidInputError
 from rackfit_proto.scheduler_pb2 import CONFLICT, QUEUED, REJECTED, ServerReply, ServerRequest
 
@@ -19,7 +32,13 @@ def submit(pool: Pool, request: ServerRequest) -> ServerReply | None:
     """The answer, unless that is the named task's state."""
     if inline.books_nothing(request):
         return inline.answer(pool.settings, request, pool.now_ns)
-    wanted = request.spec.task
+    return enter(pool, request.spec.task, lambda task: _admit(pool, task, request))
+
+
+def enter(
+    pool: Pool, wanted: scheduler_pb2.Task, admit: Callable[[Task], Why | None]
+) -> ServerReply | None:
+    """Deals with repeats, conflicts and names. `admit` starts a new task, or says why not."""
     body = wanted.SerializeToString(deterministic=True)
     known = pool.tasks.by_name.get(wanted.name)
     if known and known.state != REJECTED:
@@ -31,7 +50,7 @@ def submit(pool: Pool, request: ServerRequest) -> ServerReply | None:
     except InvalidInputError as error:
         return reply_without_task(wanted.name, REJECTED, pool.now_ns, inline.why_invalid(error))
     task = pool.tasks.add(wanted.name, body)
-    if why := _admit(pool, task, request):
+    if why := admit(task):
         lifecycle.reject(pool, task, why)
     return None
 
@@ -63,7 +82,20 @@ def _admit(pool: Pool, task: Task, request: ServerRequest) -> Why | None:
         return reasons.why_breached(rules.name, breach)
     task.live_claim = claim
     accounting.count_submitted(pool, claim, 1)
+    if not task.inline:
+        _learn_from(pool, claim)
     return _start_or_wait(pool, task, claim, search, no_wait=request.spec.task.noWait)
+
+
+def _learn_from(pool: Pool, claim: Claim) -> None:
+    if pool.settings.policy != LEAST_FRAGMENTED:
+        return
+    pool.changes[Kind.MIX,] = None
+    if pool.learned.count(claim.shape, pool.fleet):
+        pool.changes[Kind.PRICES,] = None
+        # A gang's members may now choose otherwise, and so find a way that they did not.
+        pool.queue.signal(admission.Signal.ANY_CHANGE)
+        scheduling.settle(pool)
 
 
 def _start_or_wait(

@@ -1,0 +1,109 @@
+"""JSON and YAML listings, as trees that say where a fault is."""
+
+import json
+import math
+import re
+from collections.abc import Iterator
+from fractions import Fraction
+from typing import Any, Final
+
+from rackfit.files import load_yaml
+from rackfit.importers.listing import Listing
+from rackfit_proto.errors import InvalidInputError, quoted
+from rackfit_proto.units import quantity
+
+_LINES_ABOVE: Final = 20
+_JSON_START: Final = re.compile(r'\s*(\{\s*("|}|$)|\[\s*(\{|]|$))')
+_YAML_START: Final = re.compile(r"(- )?(apiVersion|kind|items|metadata):(\s|$)")
+_SPACE: Final = re.compile(r"\s*")
+
+
+class Tree:
+    """A value that may be absent. Every scalar is text."""
+
+    def __init__(self, value: Any, where: str) -> None:
+        self._value = value
+        self.where = where
+
+    def __bool__(self) -> bool:
+        return self._value not in (None, "", "null", "~", [], {})
+
+    def __getitem__(self, key: str) -> "Tree":
+        return Tree(
+            self._expect(dict, "a mapping").get(key),
+            f"{self.where}{'' if self.where.endswith(' ') else '.'}{key}",
+        )
+
+    def __iter__(self) -> Iterator["Tree"]:
+        values = self._expect(list, "a list")
+        return (Tree(value, f"{self.where}[{index}]") for index, value in enumerate(values))
+
+    @property
+    def is_list(self) -> bool:
+        return isinstance(self._value, list)
+
+    def has(self, key: str) -> bool:
+        return isinstance(self._value, dict) and key in self._value
+
+    def items(self) -> list[tuple[str, "Tree"]]:
+        return [(key, self[key]) for key in self._expect(dict, "a mapping")]
+
+    @property
+    def text(self) -> str:
+        if isinstance(self._value, bool):
+            return str(self._value).lower()
+        text: str = self._expect(str, "text or a number")
+        if not text.isascii() and re.search("[\ud800-\udfff]", text):
+            raise InvalidInputError(f"{self.where} holds half of a surrogate pair.")
+        return text
+
+    def quantity(self) -> Fraction:
+        return quantity(self.where, self.text or "0")
+
+    def amount(self, unit: int = 1) -> int:
+        """In `unit`ths, rounded up as Kubernetes does."""
+        amount = math.ceil(self.quantity() * unit)
+        if amount >= 2**63:
+            raise InvalidInputError(f"{self.where} is {quoted(self.text)}, which is too large.")
+        return amount
+
+    def required(self) -> "Tree":
+        if not self:
+            raise InvalidInputError(f"{self.where} is missing.")
+        return self
+
+    def _expect(self, kind: type, described: str) -> Any:
+        if not self:
+            return kind()
+        if not isinstance(self._value, kind):
+            raise InvalidInputError(f"{self.where} should be {described}.")
+        return self._value
+
+
+def read_documents(listing: Listing) -> list[Tree]:
+    """Empty if the listing is neither. A prompt or title above the document is skipped."""
+    for index, (_, line) in enumerate(listing.lines[:_LINES_ABOVE]):
+        is_json = _JSON_START.match(line)
+        if is_json or _YAML_START.match(line):
+            by_number = dict(listing.lines[index:])
+            text = "\n".join(by_number.get(n, "") for n in range(1, listing.lines[-1][0] + 1))
+            values = _json_values(listing, text) if is_json else load_yaml(listing.path, text)
+            return [Tree(value, f"{listing.path}: ") for value in values]
+    return []
+
+
+def _json_values(listing: Listing, text: str) -> list[Any]:
+    """One, or several in a row as `jq` prints them."""
+    decoder = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str)
+    values, position = [], 0
+    try:
+        while (space := _SPACE.match(text, position)) and space.end() < len(text):
+            value, position = decoder.raw_decode(text, space.end())
+            values.append(value)
+    except json.JSONDecodeError as error:
+        raise listing.fault(
+            error.lineno, f"It is not JSON, or is cut short: {error.msg}."
+        ) from None
+    except RecursionError:
+        raise InvalidInputError(f"{listing.path} is nested too deeply.") from None
+    return values
