@@ -1,6 +1,7 @@
 """A table and a summary of where a log left its tasks."""
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import Final
 
 from rich.text import Text
@@ -33,7 +34,7 @@ class Report:
     def show(self) -> None:
         replies = list(self._replies.values())
         if replies:
-            print_table(("Task", "State", "Where", "Why"), map(_row, replies[:_MAX_ROWS]))
+            print_replies(replies[:_MAX_ROWS])
             if len(replies) > _MAX_ROWS:
                 print(f"... and {len(replies) - _MAX_ROWS} more; --json prints every outcome.")
             print()
@@ -43,6 +44,16 @@ class Report:
             print(f"Waiting for: {_counts(reasons)}.")
         for refusal in self._refusals:
             print(printable(refusal))
+
+
+def print_replies(replies: Sequence[ServerReply], *, outlook: bool = False) -> None:
+    headings = "Task", "State", "Where", "Why", *(("Place", "Expected start") if outlook else ())
+    print_table(headings, ((*_row(reply), *_outlook(reply))[: len(headings)] for reply in replies))
+
+
+def _outlook(reply: ServerReply) -> tuple[str, str]:
+    start = reply.expectedStart.ToDatetime().isoformat(" ", "seconds") + " UTC"
+    return str(reply.queuePosition or ""), start if reply.HasField("expectedStart") else ""
 
 
 def _counts(counts: Counter[str]) -> str:

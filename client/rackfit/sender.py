@@ -35,6 +35,10 @@ def route(pool: PoolTopics, event: Event) -> tuple[Topic, Outgoing] | None:
         return pool.nodes, Outgoing(event.node.name.encode(), event.node.SerializeToString())
     if kind == "removeNode":
         return pool.nodes, Outgoing(event.removeNode.name.encode(), None)
+    if kind == "nodeControl":
+        control = event.nodeControl
+        value = control.SerializeToString() if control.mode else None
+        return pool.controls, Outgoing(control.name.encode(), value)
     return None
 
 
@@ -51,23 +55,25 @@ class Sender(AsyncExitStack):
         routed = ((n, event, to) for n, event in events if (to := route(self._pool, event)))
         for topic, run in groupby(routed, key=lambda each: each[2][0]):
             while chunk := [(n, event, to[1]) for n, event, to in islice(run, _IN_FLIGHT)]:
-                if topic == self._pool.nodes:
-                    outcomes = await self._send_nodes(chunk)
+                if topic.compacted:
+                    outcomes = await self._feed(topic, chunk)
                 else:
                     outcomes = await self._call(topic, chunk)
                 for outcome in outcomes:
                     yield outcome
 
-    async def _send_nodes(self, chunk: Sequence[tuple[int, Event, Outgoing]]) -> list[Outcome]:
+    async def _feed(
+        self, topic: Topic, chunk: Sequence[tuple[int, Event, Outgoing]]
+    ) -> list[Outcome]:
         """A node gets no answer, so the placer's check is made here, where it can be shown."""
-        await require_topic(self._cluster, self._pool.nodes)
+        await require_topic(self._cluster, topic)
         refused, deliveries = [], []
         async with self._cluster.producer() as producer, asyncio.timeout(self._timeout_s):
             for number, event, record in chunk:
                 try:
                     if event.HasField("node"):
                         describe(event.node)
-                    deliveries.append(await produce(producer, self._pool.nodes, record))
+                    deliveries.append(await produce(producer, topic, record))
                 except InvalidInputError as error:
                     refused.append(Outcome(event=number, refused=str(error)))
             await asyncio.gather(*deliveries)

@@ -6,12 +6,11 @@ from collections import Counter, defaultdict
 
 import pytest
 
-from rackfit_placer.core import admission
-from rackfit_placer.core.placer import Placer
+from rackfit_placer.core import backfill
 from rackfit_proto import State, qos
 from rackfit_proto.units import DAY_NS, MINUTE_NS, to_ns
 from rackfit_qos.core import ledger
-from tests.property.traffic import SIZES, traffic
+from tests.property.traffic import SIZES, auditable, traffic
 from tests.support.auditor import Auditor, share_of
 from tests.support.events import World, card
 
@@ -22,12 +21,12 @@ TIMED = "MaxWall", "MaxTRESMinsPerJob", "MaxTRESRunMinsPerUser", "GrpTRESRunMins
 SCALES_REQUESTS = qos.Flag.UsageFactorSafe
 
 
-def play(world, seed):
+def play(world, seed, adapt=lambda event: event):
     for pause, event in traffic(random.Random(seed), LENGTH):
         world.seconds += pause
         # Deadlines that fall due first are judged by the rules as they stood.
         yield None, world.at(world.seconds)
-        yield event, world.replies(event)
+        yield event, world.replies(adapt(event))
 
 
 def seats_of(reply, auditor):
@@ -59,13 +58,17 @@ class Books:
         self.auditor = Auditor()
         self.held = {}
         self.ended = []
+        self.pauses = defaultdict(list)  # By placement: when it was suspended and resumed.
 
     def see(self, event, replies):
         """Gives each new placement as it is made."""
         if event:
             self.auditor.see_event(event)
         for reply in replies:
+            was_suspended = reply.task in self.auditor.suspended
             placed = self.auditor.see_reply(reply)
+            if was_suspended != (reply.task in self.auditor.suspended):
+                self.pauses[id(self.held[reply.task][0])].append(to_ns(reply.time))
             if reply.task in self.held and (placed or reply.task not in self.auditor.holding):
                 self.ended.append((*self.held.pop(reply.task), to_ns(reply.time)))
             if placed:
@@ -83,7 +86,7 @@ class Books:
 @pytest.mark.parametrize("seed", SEEDS)
 def test_no_placement_overbooks_a_node_or_passes_a_limit(seed):
     world, books, checked = World(), Books(), 0
-    for event, replies in play(world, seed):
+    for event, replies in play(world, seed, auditable):
         for reply in books.see(event, replies):
             name, own = reply.request.qos, recount([books.held[reply.task]])
             group, user = recount(books.of(name)), recount(books.of(name, reply.request.user))
@@ -109,12 +112,14 @@ def test_no_placement_overbooks_a_node_or_passes_a_limit(seed):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_the_counters_equal_a_recount_and_the_ledger_equals_the_tasks_use(seed):
     world, books = World(), Books()
-    for number, (event, replies) in enumerate(play(world, seed)):
+    for number, (event, replies) in enumerate(play(world, seed, auditable)):
         list(books.see(event, replies))
         if number % 97 == 0:
             world.crash_and_restore()
         pool = world.engine.placer.pool
         for name, group in pool.accounts.items():
+            if any(task.claim.qos == name for task in pool.preemptors):
+                continue  # Its quota is taken, and no reply shows where.
             live = [
                 t.claim.user
                 for t in pool.tasks.by_name.values()
@@ -134,7 +139,17 @@ def test_the_counters_equal_a_recount_and_the_ledger_equals_the_tasks_use(seed):
         wanted, since_ns = reply.request, to_ns(reply.time)
         for day in range(since_ns // DAY_NS, until_ns // DAY_NS + 1):
             ns = min(until_ns, (day + 1) * DAY_NS) - max(since_ns, day * DAY_NS)
+            edges = [
+                min(max(t, day * DAY_NS), (day + 1) * DAY_NS)
+                for t in (*books.pauses[id(reply)], until_ns)
+            ]
+            paused_ns = sum(
+                end - start for start, end in zip(edges[::2], edges[1::2], strict=False)
+            )
             for _, model, milli in seats:
+                expected[wanted.qos, wanted.user, model, day][0] -= (
+                    wanted.requestedResource.milliCPU * paused_ns
+                )
                 amounts = wanted.requestedResource.milliCPU, wanted.requestedResource.memory, milli
                 for index, amount in enumerate(amounts):
                     expected[wanted.qos, wanted.user, model, day][index] += amount * ns
@@ -148,13 +163,10 @@ def test_no_waiting_task_could_start(seed):
     world, waited = World(), 0
     for _ in play(world, seed):
         pool = world.engine.placer.pool
-        queued = {t.claim: t for t in pool.tasks.by_name.values() if t.state == State.QUEUED}
-        assert queued.keys() == pool.queue.lines.keys()
-        for claim, task in queued.items():
-            verdict = admission.judge(pool, claim)
-            search = admission.pool_search(pool, claim.shape)
-            assert verdict.hold or not search(verdict.allowances), task.name
-            waited += 1
+        for task in pool.tasks.by_name.values():
+            if task.state == State.QUEUED and not task.held:
+                assert not backfill.find_room(pool, task).seats, task.name
+                waited += 1
     assert waited
 
 
@@ -165,5 +177,6 @@ def test_a_restored_core_decides_as_the_one_that_never_stopped(seed):
         assert actual == expected
         if crashes.random() < 0.05:
             crashing.crash_and_restore()
+            # A restore judges every waiting task afresh, so this shows that no wake was missed.
+            assert crashing.engine.placer.pool.replies == []
     assert crashing.save() == steady.save()
-    assert Placer(steady.save()).pool.replies == []

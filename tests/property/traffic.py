@@ -81,6 +81,7 @@ def random_task(rng, name):
         nodeName=maybe(0.05, *NODE_NAMES),
         matchLabels=maybe(0.1, {"rack": "x"}),
         extendedResources=maybe(0.1, {"licence": "1"}, {"licence": "500m"}),
+        maxWaitSeconds=maybe(0.1, 20, 300),
         noWait=maybe(0.1, True),
         annotations={
             "volcano.sh/qos-level": maybe(0.25, "BE", "-1") or "LS",
@@ -104,18 +105,34 @@ def random_limits(rng):
         "priority": rng.randrange(3),
         "usage_factor": rng.choice([0, 0.5, 1, 2]),
         "usage_thres": rng.choice([0.2, 0.5, 0.7]),
-        "Flags": rng.choice([0, 0x8, 0x40, 0x100, 0x200]),
+        "Flags": rng.choice([0, 0x8, 0x40, 0x100, 0x200, 0x10]),
+        "preempt_mode": rng.choice([0, 1, 2, 8]),
+        "Grace_time": rng.choice([0, 0, 15]),
+        "preempt_exempt_time": rng.choice([0, 0, 20]),
         "reset_usage": True,
     }
     return fields | {key: value for key, value in extras.items() if rng.random() < 0.25}
+
+
+def auditable(event):
+    """Less what replies do not show: which seat a lease lost, and whose lent CPU a victim gave."""
+    if event.HasField("settings"):
+        event.settings.nodeLostSeconds = 0
+    if event.HasField("submit") and event.submit.spec.task.qos != "normal":
+        event.submit.spec.task.annotations.pop("volcano.sh/qos-level")
+    return event
 
 
 def traffic(rng, length):
     """Pairs of the seconds that pass first, and an event."""
     for name in NODE_NAMES:
         yield 0, Event(node=random_node(rng, name))
-    for name in QOS_NAMES[1:]:
-        yield 0, add_qos(name, **random_limits(rng))
+    for name, victims in ("a", ["normal"]), ("b", ["a", "normal"]):
+        yield 0, add_qos(name, **random_limits(rng), preempt_list=victims[: rng.randrange(3)])
+    yield (
+        0,
+        modify_qos("normal", preempt_mode=rng.choice([1, 2, 8]), Grace_time=rng.choice([0, 15])),
+    )
     names = ["t0"]
     for number in range(length):
         pause = rng.choice([0, 0, 0, 1, 7, 40]) if rng.random() < 0.995 else 50_000
@@ -123,6 +140,15 @@ def traffic(rng, length):
         if roll < 0.42:
             names.append(known if roll < 0.02 else f"t{number}")
             event = Event(submit=request(random_task(rng, names[-1])))
+        elif roll < 0.44:
+            event = Event(**{rng.choice(["hold", "release", "release"]): {"task": known}})
+        elif roll < 0.45:
+            mode = rng.choice(["OPEN", "OPEN", "OPEN", "CORDON", "DRAIN"])
+            event = Event(nodeControl={"name": rng.choice(NODE_NAMES), "mode": mode})
+        elif roll < 0.48:
+            event = Event(
+                finish={"task": known, "node": rng.choice(NODE_NAMES), "result": rng.randrange(3)}
+            )
         elif roll < 0.83:
             kind = rng.choice(
                 ["started", "started", "finish", "finish", "finish", "cancel", "status"]
@@ -151,5 +177,8 @@ def random_settings(rng):
         "fairShare": rng.random() < 0.5,
         "halfLifeSeconds": rng.choice([0, 7200, 86400]),
         "cardWeight": rng.choice([1, 10]),
+        "startSeconds": rng.choice([0, 0, 90]),
+        "nodeSilentSeconds": (silent := rng.choice([0, 0, 0, 400])),
+        "nodeLostSeconds": silent // 2,
         "rememberTasks": rng.choice([5, 1000]),
     }

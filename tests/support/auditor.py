@@ -15,6 +15,7 @@ class Auditor:
         self.nodes = {}
         self.holding = {}  # By task: its last reply, while that has placements.
         self._seats = defaultdict(dict)  # By node, then by task and member.
+        self.suspended = set()
         self._lent = {}  # By task, member and resource.
 
     def see_event(self, event):
@@ -27,6 +28,10 @@ class Auditor:
     def see_reply(self, reply):
         """True if it is news of a placement, which is then checked."""
         old = self.holding.get(reply.task)
+        if reply.state == State.SUSPENDED:
+            self.suspended.add(reply.task)
+        elif reply.revision:
+            self.suspended.discard(reply.task)
         if not reply.revision or (old and reply.placements and old.attempt == reply.attempt):
             return False
         for member, placement in enumerate(old.placements if old else ()):
@@ -81,12 +86,23 @@ class Auditor:
             assert set(placement.gpus) <= {index for name in mine for index in zones[name].gpus}
         for name, amounts in mine.items():
             here = [zones_of(at).get(name, {}) for _, at in self._seats[node.name].values()]
+            active = [
+                zones_of(at).get(name, {})
+                for (task, _), (_, at) in self._seats[node.name].items()
+                if task not in self.suspended
+            ]
             for key, total in (
                 ("cpu", Fraction(zones[name].milliCPU, 1000)),
                 ("memory", zones[name].memory),
             ):
                 if key in amounts:
-                    assert sum(quantity(key, each.get(key, "0")) for each in here) <= total, key
+                    assert (
+                        sum(
+                            quantity(key, each.get(key, "0"))
+                            for each in (active if key == "cpu" else here)
+                        )
+                        <= total
+                    ), key
 
     def _check_amounts(self, task, wanted, node):
         seats = self._seats[node.name]
@@ -95,6 +111,7 @@ class Auditor:
             ordinary = {
                 key: getattr(each.requestedResource, field) - self._lent.get((*key, field), 0)
                 for key, (each, _) in seats.items()
+                if field != "milliCPU" or key[0] not in self.suspended
             }
             if any(amount for (name, _), amount in ordinary.items() if name == task):
                 outside = getattr(node.requestedResource, field)

@@ -8,9 +8,21 @@ import pytest
 
 from tests.support.events import SHARED, needs_shared
 
+CASES = (
+    "basics",
+    "pipego",
+    "kube",
+    "quota",
+    "slurm-limits",
+    "gpu",
+    "slurm-queue",
+    "lifecycle",
+    "field-reports",
+)
+
 
 @needs_shared
-@pytest.mark.parametrize("cases", ["basics", "pipego", "kube", "quota", "slurm-limits", "gpu"])
+@pytest.mark.parametrize("cases", CASES)
 def test_every_case_holds(cases):
     command = Path(sys.executable).with_name("rackfit")
     checker = [sys.executable, SHARED / "tools" / "check_cases.py", f"--command={command}"]

@@ -25,7 +25,13 @@ def test_every_field_is_stored_and_restored():
         "Grace_time": 5,
         "preempt_list": ["normal"],
     }
-    fields |= {"preempt_mode": 2, "priority": 3, "usage_factor": 0.5, "usage_thres": 0.25}
+    fields |= {
+        "preempt_exempt_time": 4,
+        "preempt_mode": 2,
+        "priority": 3,
+        "usage_factor": 0.5,
+        "usage_thres": 0.25,
+    }
     assert {field.name for field in Slurmdb_qos_rec.DESCRIPTOR.fields} - set(fields) == {
         "Name",
         "reset_usage",

@@ -2,7 +2,7 @@
 
 import typer
 
-from rackfit.cli import importing, logs, qos, services, usage
+from rackfit.cli import agent, controls, importing, logs, qos, services, usage
 from rackfit.cli.errors import reporting_errors
 
 app = typer.Typer(
@@ -12,7 +12,16 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
-for command in logs.replay, logs.send, services.up, services.serve, services.health, usage.usage:
+for command in (
+    logs.replay,
+    logs.send,
+    services.up,
+    services.serve,
+    services.health,
+    usage.usage,
+    agent.agent,
+):
     app.command()(reporting_errors(command))
 app.command("import")(reporting_errors(importing.import_listing))
 app.add_typer(qos.app, name="qos")
+controls.add_to(app)

@@ -66,6 +66,15 @@ class PoolOptions:
     remember_tasks: Annotated[
         int | None, _count("--remember-tasks", "How many ended tasks are known; 200000 by default.")
     ] = None
+    node_silent_seconds: Annotated[
+        int | None, _count("--node-silent-seconds", "Close a node with no report for so long.")
+    ] = None
+    node_lost_seconds: Annotated[
+        int | None, _count("--node-lost-seconds", "After so much longer, queue its tasks again.")
+    ] = None
+    start_seconds: Annotated[
+        int | None, _count("--start-seconds", "Take back a placement not started in this time.")
+    ] = None
 
     def settings(self) -> "Settings":
         """Only what was given is present."""
@@ -82,6 +91,9 @@ class PoolOptions:
             cardWeight=self.card_weight,
             rememberSeconds=self.remember_seconds,
             rememberTasks=self.remember_tasks,
+            nodeSilentSeconds=self.node_silent_seconds,
+            nodeLostSeconds=self.node_lost_seconds,
+            startSeconds=self.start_seconds,
         )
         if self.pipego_config:
             from rackfit.pipego_config import read_pipego_config

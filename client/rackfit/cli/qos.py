@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from rackfit.cli.controls import send_events
 from rackfit.cli.errors import reporting_errors, with_kafka
 from rackfit.cli.options import LOCAL_KAFKA, AsJson, Bootstrap, PoolName, Timeout, option
 
@@ -162,18 +163,10 @@ def _change(
 
 
 def _send(events: Sequence["Event"], bootstrap: str, timeout: float) -> None:
-    from rackfit.sender import Sender
-    from rackfit_bus.clients import Cluster
-    from rackfit_bus.topics import PoolTopics
     from rackfit_proto.errors import InvalidInputError
 
-    cluster = Cluster(bootstrap)
-
-    async def errors() -> list[str]:
-        async with Sender(cluster, PoolTopics("default"), timeout) as sender:
-            return [each.qosResult.error async for each in sender.send(enumerate(events))]
-
-    if refusals := list(filter(None, with_kafka(cluster, errors()))):
+    outcomes = send_events(events, bootstrap, "default", timeout)
+    if refusals := [each.qosResult.error for each in outcomes if each.qosResult.error]:
         raise InvalidInputError("\n".join(refusals))
 
 

@@ -55,7 +55,7 @@ class Tree:
         text: str = self._expect(str, "text or a number")
         if not text.isascii() and re.search("[\ud800-\udfff]", text):
             raise InvalidInputError(f"{self.where} holds half of a surrogate pair.")
-        return text
+        return text.strip()
 
     def quantity(self) -> Fraction:
         return quantity(self.where, self.text or "0")

@@ -31,9 +31,9 @@ def read(listing: Listing, documents: Sequence[Tree]) -> Imported | None:
     imported, notes = Imported("", []), Notes(list)
     objects = [pair for document in documents for pair in _objects(document)]
     for kind, item in objects:
-        if kind == "Node":
+        if kind.lower() == "node":
             imported.events.append(Event(node=_node(item, listing.options, notes)))
-        elif kind == "Pod":
+        elif kind.lower() == "pod":
             imported.pods.append(pods.read_pod(item))
         else:
             notes[f"Objects of the kind {kind or '(none)'} are not read"].append(
@@ -131,6 +131,7 @@ def _add_cards(node: Node, item: Tree, notes: Notes) -> None:
 
 def card_info(vendor: str, model: str, mib: int) -> GPUInfo:
     """NVIDIA's product names often hold the interface."""
+    model = " ".join(model.split())
     interface = re.search(r"\b(SXM\d?|PCIe)\b", model, re.IGNORECASE)
     return GPUInfo(
         vendor=vendor,

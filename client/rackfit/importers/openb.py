@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from fractions import Fraction
 from typing import Final
 
 from rackfit.importers.listing import Imported, Listing, counted
@@ -63,12 +64,13 @@ def read(listing: Listing) -> Imported | None:
 
 
 def _number(row: Row, column: str, most: int = 10**12) -> int:
-    match = re.fullmatch(r"([0-9]{1,13})(\.0*)?", row[column])
-    if not match or int(match[1]) > most:
+    plain = re.fullmatch(r"[0-9]{1,13}(\.[0-9]{0,20})?([eE][+-]?[0-9]{1,2})?", row[column])
+    value = Fraction(row[column]) if plain else None
+    if value is None or value.denominator != 1 or value > most:
         raise InvalidInputError(
             f"{column} is {quoted(row[column])}, not a whole number from 0 to {most}."
         )
-    return int(match[1])
+    return int(value)
 
 
 def _node(row: Row) -> Node:

@@ -45,7 +45,9 @@ def rows_without_headings(listing: Listing, is_row: HeadingTest) -> Table | None
         separator = next((each for each in _SEPARATORS if each in line), ",")
         if is_row(first := _split(line, separator, quoting=True)):
             rows = [(n, _split(text, separator, quoting=True)) for n, text in listing.lines[index:]]
-            return _checked(listing, Table(number, [f"#{n}" for n in range(len(first))], rows))
+            return _checked(
+                listing, Table(number, [cell and f"#{n}" for n, cell in enumerate(first)], rows)
+            )
     return None
 
 
@@ -70,6 +72,8 @@ def _checked(listing: Listing, table: Table) -> Table:
                 f"{table.line}: it is cut short, is no row, or has the separator in a value.",
             )
         rows.append((number, [c for heading, c in zip(headings, cells, strict=False) if heading]))
+    if len(rows) > 1 and rows[-1][1][0] == "Total":
+        raise listing.fault(rows[-1][0], "It looks like a row of totals: take it out.")
     named = [heading for heading in headings if heading]
     for index, heading in enumerate(named):
         if heading.lower() in map(str.lower, named[:index]):

@@ -19,6 +19,7 @@ _PLAIN_FIELDS: Final = {
     "GraceTime": "Grace_time",
     "Preempt": "preempt_list",
     "PreemptMode": "preempt_mode",
+    "PreemptExemptTime": "preempt_exempt_time",
     "UsageFactor": "usage_factor",
     "UsageThreshold": "usage_thres",
     "RawUsage": "reset_usage",
@@ -89,6 +90,8 @@ def _assign_plain(record: Slurmdb_qos_rec, name: str, text: str, operator: str) 
             # A bare number is seconds here, where for a wall time it is minutes.
             parse = values.parse_count if text.isdigit() else values.parse_seconds
             _set_number(record, field, parse(text))
+        case "PreemptExemptTime":
+            _set_number(record, field, values.parse_seconds(text))
         case "UsageFactor" | "UsageThreshold":
             number = values.parse_real(text)
             setattr(record, field, qos.INFINITE if number is None else number)
@@ -196,6 +199,8 @@ def plain_settings(record: Slurmdb_qos_rec) -> dict[str, str]:
         "GraceTime": record.Grace_time and values.format_seconds(record.Grace_time),
         "Preempt": ",".join(record.preempt_list),
         "PreemptMode": values.format_bits(record.preempt_mode, PreemptMode),
+        "PreemptExemptTime": record.preempt_exempt_time
+        and values.format_seconds(record.preempt_exempt_time),
         "UsageFactor": factor not in (None, 1) and str(factor),
         "UsageThreshold": threshold is not None and str(threshold),
     }

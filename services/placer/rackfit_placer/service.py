@@ -12,7 +12,16 @@ from rackfit_bus.service import Service
 from rackfit_bus.topics import PoolTopics
 from rackfit_placer.core import settings, storage
 from rackfit_placer.core.placer import TASK_EVENTS, Placer
-from rackfit_proto import Event, Node, NodeRef, ServerRequest, Settings, Slurmdb_qos_rec, State
+from rackfit_proto import (
+    Event,
+    Node,
+    NodeControl,
+    NodeRef,
+    ServerRequest,
+    Settings,
+    Slurmdb_qos_rec,
+    State,
+)
 from rackfit_proto.errors import InvalidInputError, quoted
 from rackfit_proto.units import set_ns
 from rackfit_proto.usage import USAGE_FORMAT, usage_key
@@ -29,7 +38,7 @@ def placer_service(pool: PoolTopics, chosen: Settings) -> Service:
         transactional_id=f"rackfit.{pool.pool}.placer",
         transaction_timeout_s=60,
         requests=pool.requests,
-        feeds=[topics.QOS_CATALOGUE, pool.nodes],
+        feeds=[topics.QOS_CATALOGUE, pool.controls, pool.nodes],
         outputs=[pool.replies, pool.journal, pool.usage],
         dead_letters=pool.dead_letters,
         state=pool.state,
@@ -55,6 +64,8 @@ class PlacerMachine:
             event = _request_event(record)
         elif record.topic == self._topics.nodes.name:
             event = _node_event(record)
+        elif record.topic == self._topics.controls.name:
+            event = _control_event(record)
         else:
             event = _qos_event(record)
         self._apply(event, record, now_ns, outbox)
@@ -110,6 +121,13 @@ def _node_event(record: Record) -> Event:
     node = record.parse(Node)
     _check_key(name, node.name)
     return Event(node=node)
+
+
+def _control_event(record: Record) -> Event:
+    name = record.key_text()
+    control = NodeControl(name=name) if record.value is None else record.parse(NodeControl)
+    _check_key(name, control.name)
+    return Event(nodeControl=control)
 
 
 def _qos_event(record: Record) -> Event:

@@ -25,6 +25,7 @@ class QosMachine:
 
     def activate(self, now_ns: int, outbox: Outbox) -> None:
         if self._first_start:
+            self._first_start = False
             _publish([(NORMAL, self._catalogue.records[NORMAL])], outbox)
 
     def handle(self, record: Record, now_ns: int, outbox: Outbox) -> None:

@@ -24,6 +24,7 @@ from rackfit_proto.units import SECOND_NS
 
 # An idle service commits too, or it would never learn that it was fenced or that Kafka is gone.
 _HEARTBEAT_S: Final = 3.0
+_STALL_S: Final = 2.0
 _FIRST_BACKOFF_S: Final = 0.1
 _LONGEST_BACKOFF_S: Final = 3.0
 _STOP_GRACE_S: Final = 5.0
@@ -49,6 +50,7 @@ class Loop:
         self._writer = uuid.uuid4().hex
         self._committing = asyncio.Lock()
         self._backoff_s = _FIRST_BACKOFF_S
+        self._listened_at = 0.0
         self._poisoned: dict[tuple[str, int], str] = {}
 
     async def run(self, stop: asyncio.Event) -> None:
@@ -96,6 +98,7 @@ class Loop:
             async with inputs as inbox:
                 outbox = Outbox(service.dead_letters)
                 machine.activate(time.time_ns(), outbox)
+                self._listened_at = time.time()
                 await self._commit(producer, machine, inbox, outbox)
                 self._backoff_s = _FIRST_BACKOFF_S
                 await self._on_active(True)
@@ -113,7 +116,12 @@ class Loop:
         if (deadline_ns := machine.next_deadline_ns()) is not None:
             wait_s = min(wait_s, (deadline_ns - time.time_ns()) / SECOND_NS)
         outbox = Outbox(self._service.dead_letters)
-        for record in await inbox.take(wait_s):
+        records = await inbox.take(wait_s)
+        # Kafka was away, or this process was paused: nobody could be heard, as in a restart.
+        if time.time() - self._listened_at > _HEARTBEAT_S + _STALL_S:
+            machine.activate(time.time_ns(), outbox)
+        self._listened_at = time.time()
+        for record in records:
             self._handle(machine, record, outbox)
         deadline_ns, now_ns = machine.next_deadline_ns(), time.time_ns()
         if deadline_ns is not None and deadline_ns <= now_ns:

@@ -14,7 +14,7 @@ class Machine(Protocol):
     """A core, with the code that turns records into its events and its outputs into records."""
 
     def activate(self, now_ns: int, outbox: Outbox) -> None:
-        """Called once, after the restore and before any input."""
+        """Called after the restore and before any input, and again after a stall."""
 
     def handle(self, record: Record, now_ns: int, outbox: Outbox) -> None:
         """Raise `InvalidInputError`, having changed nothing, to make the record a dead letter."""

@@ -44,6 +44,7 @@ class PoolTopics:
         self.requests = Topic(f"{prefix}.requests", settings=_INPUT)
         self.replies = Topic(f"{prefix}.replies")
         self.nodes = Topic(f"{prefix}.nodes", compacted=True, settings=_FEED)
+        self.controls = Topic(f"{prefix}.node-controls", compacted=True, settings=_FEED)
         self.state = Topic(f"{prefix}.state", compacted=True, settings=_STATE)
         self.usage = Topic(f"{prefix}.usage", compacted=True, settings=_STATE)
         # A replay starts from the journal's first record.

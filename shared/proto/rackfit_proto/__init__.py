@@ -1,13 +1,25 @@
 """rackfit's wire messages. Every other message is in the `*_pb2` module of its .proto file."""
 
-from rackfit_proto.events_pb2 import Event, Finish, NodeRef, Outcome, QosResult, Settings, TaskRef
+from rackfit_proto.events_pb2 import (
+    Adopt,
+    Event,
+    Finish,
+    NodeControl,
+    NodeRef,
+    Outcome,
+    QosResult,
+    Settings,
+    TaskRef,
+)
 from rackfit_proto.scheduler_pb2 import Node, ServerReply, ServerRequest, State, Task
 from rackfit_proto.slurm_pb2 import Slurmdb_qos_rec
 
 __all__ = [
+    "Adopt",
     "Event",
     "Finish",
     "Node",
+    "NodeControl",
     "NodeRef",
     "Outcome",
     "QosResult",

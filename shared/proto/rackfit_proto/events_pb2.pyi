@@ -46,6 +46,9 @@ class Event(_message.Message):
     QOSPUBLISHED_FIELD_NUMBER: _builtins.int
     QOSWITHDRAWN_FIELD_NUMBER: _builtins.int
     ADOPT_FIELD_NUMBER: _builtins.int
+    HOLD_FIELD_NUMBER: _builtins.int
+    RELEASE_FIELD_NUMBER: _builtins.int
+    NODECONTROL_FIELD_NUMBER: _builtins.int
     qosWithdrawn: _builtins.str
     """The name of a QoS that left the catalogue."""
     @_builtins.property
@@ -96,8 +99,16 @@ class Event(_message.Message):
 
     @_builtins.property
     def adopt(self) -> Global___Adopt:
-        """This goes to a pool's requests topic too."""
+        """These go to a pool's requests topic too."""
 
+    @_builtins.property
+    def hold(self) -> Global___TaskRef:
+        """A waiting task keeps its place, and does not start until its release."""
+
+    @_builtins.property
+    def release(self) -> Global___TaskRef: ...
+    @_builtins.property
+    def nodeControl(self) -> Global___NodeControl: ...
     def __init__(
         self,
         *,
@@ -118,12 +129,15 @@ class Event(_message.Message):
         qosPublished: _slurm_pb2.Slurmdb_qos_rec | None = ...,
         qosWithdrawn: _builtins.str = ...,
         adopt: Global___Adopt | None = ...,
+        hold: Global___TaskRef | None = ...,
+        release: Global___TaskRef | None = ...,
+        nodeControl: Global___NodeControl | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["activated", b"activated", "addQos", b"addQos", "adopt", b"adopt", "cancel", b"cancel", "deleteQos", b"deleteQos", "finish", b"finish", "kind", b"kind", "modifyQos", b"modifyQos", "node", b"node", "qosPublished", b"qosPublished", "qosWithdrawn", b"qosWithdrawn", "removeNode", b"removeNode", "settings", b"settings", "started", b"started", "status", b"status", "submit", b"submit", "tick", b"tick", "time", b"time"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["activated", b"activated", "addQos", b"addQos", "adopt", b"adopt", "cancel", b"cancel", "deleteQos", b"deleteQos", "finish", b"finish", "hold", b"hold", "kind", b"kind", "modifyQos", b"modifyQos", "node", b"node", "nodeControl", b"nodeControl", "qosPublished", b"qosPublished", "qosWithdrawn", b"qosWithdrawn", "release", b"release", "removeNode", b"removeNode", "settings", b"settings", "started", b"started", "status", b"status", "submit", b"submit", "tick", b"tick", "time", b"time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["activated", b"activated", "addQos", b"addQos", "adopt", b"adopt", "cancel", b"cancel", "deleteQos", b"deleteQos", "finish", b"finish", "kind", b"kind", "modifyQos", b"modifyQos", "node", b"node", "qosPublished", b"qosPublished", "qosWithdrawn", b"qosWithdrawn", "removeNode", b"removeNode", "settings", b"settings", "started", b"started", "status", b"status", "submit", b"submit", "tick", b"tick", "time", b"time"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["activated", b"activated", "addQos", b"addQos", "adopt", b"adopt", "cancel", b"cancel", "deleteQos", b"deleteQos", "finish", b"finish", "hold", b"hold", "kind", b"kind", "modifyQos", b"modifyQos", "node", b"node", "nodeControl", b"nodeControl", "qosPublished", b"qosPublished", "qosWithdrawn", b"qosWithdrawn", "release", b"release", "removeNode", b"removeNode", "settings", b"settings", "started", b"started", "status", b"status", "submit", b"submit", "tick", b"tick", "time", b"time"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["submit", "started", "finish", "cancel", "status", "node", "removeNode", "addQos", "modifyQos", "deleteQos", "tick", "activated", "settings", "qosPublished", "qosWithdrawn", "adopt"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["submit", "started", "finish", "cancel", "status", "node", "removeNode", "addQos", "modifyQos", "deleteQos", "tick", "activated", "settings", "qosPublished", "qosWithdrawn", "adopt", "hold", "release", "nodeControl"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -176,19 +190,23 @@ class Finish(_message.Message):
     TASK_FIELD_NUMBER: _builtins.int
     ATTEMPT_FIELD_NUMBER: _builtins.int
     RESULT_FIELD_NUMBER: _builtins.int
+    NODE_FIELD_NUMBER: _builtins.int
     task: _builtins.str
     attempt: _builtins.int
     result: Global___Finish.Result.ValueType
+    node: _builtins.str
+    """Only the members on this node have ended. Empty: the whole task has."""
     def __init__(
         self,
         *,
         task: _builtins.str = ...,
         attempt: _builtins.int = ...,
         result: Global___Finish.Result.ValueType = ...,
+        node: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "result", b"result", "task", b"task"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "node", b"node", "result", b"result", "task", b"task"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -221,6 +239,49 @@ class Adopt(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Adopt: _TypeAlias = Adopt  # noqa: Y015
+
+@_typing.final
+class NodeControl(_message.Message):
+    """What an operator decided for a node. It outlives the node's descriptions, and its removal."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    class _Mode:
+        ValueType = _typing.NewType("ValueType", _builtins.int)
+        V: _TypeAlias = ValueType  # noqa: Y015
+
+    class _ModeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[NodeControl._Mode.ValueType], _builtins.type):
+        DESCRIPTOR: _descriptor.EnumDescriptor
+        OPEN: NodeControl._Mode.ValueType  # 0
+        CORDON: NodeControl._Mode.ValueType  # 1
+        """It takes no new task."""
+        DRAIN: NodeControl._Mode.ValueType  # 2
+        """Its tasks are stopped and queued again, too."""
+
+    class Mode(_Mode, metaclass=_ModeEnumTypeWrapper): ...
+    OPEN: NodeControl.Mode.ValueType  # 0
+    CORDON: NodeControl.Mode.ValueType  # 1
+    """It takes no new task."""
+    DRAIN: NodeControl.Mode.ValueType  # 2
+    """Its tasks are stopped and queued again, too."""
+
+    NAME_FIELD_NUMBER: _builtins.int
+    MODE_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    mode: Global___NodeControl.Mode.ValueType
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        mode: Global___NodeControl.Mode.ValueType = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["mode", b"mode", "name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___NodeControl: _TypeAlias = NodeControl  # noqa: Y015
 
 @_typing.final
 class NodeRef(_message.Message):
@@ -256,6 +317,9 @@ class Settings(_message.Message):
     FAIRSHARE_FIELD_NUMBER: _builtins.int
     HALFLIFESECONDS_FIELD_NUMBER: _builtins.int
     CARDWEIGHT_FIELD_NUMBER: _builtins.int
+    NODESILENTSECONDS_FIELD_NUMBER: _builtins.int
+    NODELOSTSECONDS_FIELD_NUMBER: _builtins.int
+    STARTSECONDS_FIELD_NUMBER: _builtins.int
     policy: _builtins.str
     """For the pool's nodes."""
     inlinePolicy: _builtins.str
@@ -272,6 +336,14 @@ class Settings(_message.Message):
     """Of recent usage. 0: it never decays."""
     cardWeight: _builtins.int
     """How many CPUs a card counts as in recent usage."""
+    nodeSilentSeconds: _builtins.int
+    """Leases. 0: none.
+    A node with no report for so long takes no new task,
+    """
+    nodeLostSeconds: _builtins.int
+    """and after so much longer it loses those that it has."""
+    startSeconds: _builtins.int
+    """A placement that nobody starts is taken back."""
     @_builtins.property
     def pipego(self) -> Global___PipegoPlugins: ...
     def __init__(
@@ -286,10 +358,13 @@ class Settings(_message.Message):
         fairShare: _builtins.bool | None = ...,
         halfLifeSeconds: _builtins.int | None = ...,
         cardWeight: _builtins.int | None = ...,
+        nodeSilentSeconds: _builtins.int | None = ...,
+        nodeLostSeconds: _builtins.int | None = ...,
+        startSeconds: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_cardWeight", b"_cardWeight", "_fairShare", b"_fairShare", "_halfLifeSeconds", b"_halfLifeSeconds", "_inlinePolicy", b"_inlinePolicy", "_policy", b"_policy", "_rememberSeconds", b"_rememberSeconds", "_rememberTasks", b"_rememberTasks", "_safe", b"_safe", "cardWeight", b"cardWeight", "fairShare", b"fairShare", "halfLifeSeconds", b"halfLifeSeconds", "inlinePolicy", b"inlinePolicy", "pipego", b"pipego", "policy", b"policy", "rememberSeconds", b"rememberSeconds", "rememberTasks", b"rememberTasks", "safe", b"safe"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_cardWeight", b"_cardWeight", "_fairShare", b"_fairShare", "_halfLifeSeconds", b"_halfLifeSeconds", "_inlinePolicy", b"_inlinePolicy", "_nodeLostSeconds", b"_nodeLostSeconds", "_nodeSilentSeconds", b"_nodeSilentSeconds", "_policy", b"_policy", "_rememberSeconds", b"_rememberSeconds", "_rememberTasks", b"_rememberTasks", "_safe", b"_safe", "_startSeconds", b"_startSeconds", "cardWeight", b"cardWeight", "fairShare", b"fairShare", "halfLifeSeconds", b"halfLifeSeconds", "inlinePolicy", b"inlinePolicy", "nodeLostSeconds", b"nodeLostSeconds", "nodeSilentSeconds", b"nodeSilentSeconds", "pipego", b"pipego", "policy", b"policy", "rememberSeconds", b"rememberSeconds", "rememberTasks", b"rememberTasks", "safe", b"safe", "startSeconds", b"startSeconds"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cardWeight", b"_cardWeight", "_fairShare", b"_fairShare", "_halfLifeSeconds", b"_halfLifeSeconds", "_inlinePolicy", b"_inlinePolicy", "_policy", b"_policy", "_rememberSeconds", b"_rememberSeconds", "_rememberTasks", b"_rememberTasks", "_safe", b"_safe", "cardWeight", b"cardWeight", "fairShare", b"fairShare", "halfLifeSeconds", b"halfLifeSeconds", "inlinePolicy", b"inlinePolicy", "pipego", b"pipego", "policy", b"policy", "rememberSeconds", b"rememberSeconds", "rememberTasks", b"rememberTasks", "safe", b"safe"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cardWeight", b"_cardWeight", "_fairShare", b"_fairShare", "_halfLifeSeconds", b"_halfLifeSeconds", "_inlinePolicy", b"_inlinePolicy", "_nodeLostSeconds", b"_nodeLostSeconds", "_nodeSilentSeconds", b"_nodeSilentSeconds", "_policy", b"_policy", "_rememberSeconds", b"_rememberSeconds", "_rememberTasks", b"_rememberTasks", "_safe", b"_safe", "_startSeconds", b"_startSeconds", "cardWeight", b"cardWeight", "fairShare", b"fairShare", "halfLifeSeconds", b"halfLifeSeconds", "inlinePolicy", b"inlinePolicy", "nodeLostSeconds", b"nodeLostSeconds", "nodeSilentSeconds", b"nodeSilentSeconds", "pipego", b"pipego", "policy", b"policy", "rememberSeconds", b"rememberSeconds", "rememberTasks", b"rememberTasks", "safe", b"safe", "startSeconds", b"startSeconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__cardWeight: _TypeAlias = _typing.Literal["cardWeight"]  # noqa: Y015
     _WhichOneofArgType__cardWeight: _TypeAlias = _typing.Literal["_cardWeight", b"_cardWeight"]  # noqa: Y015
@@ -299,6 +374,10 @@ class Settings(_message.Message):
     _WhichOneofArgType__halfLifeSeconds: _TypeAlias = _typing.Literal["_halfLifeSeconds", b"_halfLifeSeconds"]  # noqa: Y015
     _WhichOneofReturnType__inlinePolicy: _TypeAlias = _typing.Literal["inlinePolicy"]  # noqa: Y015
     _WhichOneofArgType__inlinePolicy: _TypeAlias = _typing.Literal["_inlinePolicy", b"_inlinePolicy"]  # noqa: Y015
+    _WhichOneofReturnType__nodeLostSeconds: _TypeAlias = _typing.Literal["nodeLostSeconds"]  # noqa: Y015
+    _WhichOneofArgType__nodeLostSeconds: _TypeAlias = _typing.Literal["_nodeLostSeconds", b"_nodeLostSeconds"]  # noqa: Y015
+    _WhichOneofReturnType__nodeSilentSeconds: _TypeAlias = _typing.Literal["nodeSilentSeconds"]  # noqa: Y015
+    _WhichOneofArgType__nodeSilentSeconds: _TypeAlias = _typing.Literal["_nodeSilentSeconds", b"_nodeSilentSeconds"]  # noqa: Y015
     _WhichOneofReturnType__policy: _TypeAlias = _typing.Literal["policy"]  # noqa: Y015
     _WhichOneofArgType__policy: _TypeAlias = _typing.Literal["_policy", b"_policy"]  # noqa: Y015
     _WhichOneofReturnType__rememberSeconds: _TypeAlias = _typing.Literal["rememberSeconds"]  # noqa: Y015
@@ -307,6 +386,8 @@ class Settings(_message.Message):
     _WhichOneofArgType__rememberTasks: _TypeAlias = _typing.Literal["_rememberTasks", b"_rememberTasks"]  # noqa: Y015
     _WhichOneofReturnType__safe: _TypeAlias = _typing.Literal["safe"]  # noqa: Y015
     _WhichOneofArgType__safe: _TypeAlias = _typing.Literal["_safe", b"_safe"]  # noqa: Y015
+    _WhichOneofReturnType__startSeconds: _TypeAlias = _typing.Literal["startSeconds"]  # noqa: Y015
+    _WhichOneofArgType__startSeconds: _TypeAlias = _typing.Literal["_startSeconds", b"_startSeconds"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__cardWeight) -> _WhichOneofReturnType__cardWeight | None: ...
     @_typing.overload
@@ -316,6 +397,10 @@ class Settings(_message.Message):
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__inlinePolicy) -> _WhichOneofReturnType__inlinePolicy | None: ...
     @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__nodeLostSeconds) -> _WhichOneofReturnType__nodeLostSeconds | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__nodeSilentSeconds) -> _WhichOneofReturnType__nodeSilentSeconds | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__policy) -> _WhichOneofReturnType__policy | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__rememberSeconds) -> _WhichOneofReturnType__rememberSeconds | None: ...
@@ -323,6 +408,8 @@ class Settings(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__rememberTasks) -> _WhichOneofReturnType__rememberTasks | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__safe) -> _WhichOneofReturnType__safe | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__startSeconds) -> _WhichOneofReturnType__startSeconds | None: ...
 
 Global___Settings: _TypeAlias = Settings  # noqa: Y015
 

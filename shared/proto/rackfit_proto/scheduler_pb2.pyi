@@ -224,6 +224,7 @@ class Task(_message.Message):
     ANNOTATIONS_FIELD_NUMBER: _builtins.int
     NOWAIT_FIELD_NUMBER: _builtins.int
     COMMAND_FIELD_NUMBER: _builtins.int
+    MAXWAITSECONDS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """The task's identity in its pool."""
     nodeName: _builtins.str
@@ -242,6 +243,8 @@ class Task(_message.Message):
     """All members' nodes agree on this label, such as "rack"."""
     noWait: _builtins.bool
     """Reject what cannot be placed now, rather than queue it."""
+    maxWaitSeconds: _builtins.int
+    """It ends as TIMEOUT if it is QUEUED for this long. 0: no limit."""
     @_builtins.property
     def nodeSelectors(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Node.label is any one of these."""
@@ -288,10 +291,11 @@ class Task(_message.Message):
         annotations: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         noWait: _builtins.bool = ...,
         command: _abc.Iterable[_builtins.str] | None = ...,
+        maxWaitSeconds: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["gpu", b"gpu", "requestedResource", b"requestedResource"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["annotations", b"annotations", "command", b"command", "distinctNodes", b"distinctNodes", "extendedResources", b"extendedResources", "gpu", b"gpu", "matchLabels", b"matchLabels", "members", b"members", "name", b"name", "noWait", b"noWait", "nodeName", b"nodeName", "nodeSelectors", b"nodeSelectors", "qos", b"qos", "requestedResource", b"requestedResource", "sameLabel", b"sameLabel", "timeLimitSeconds", b"timeLimitSeconds", "toleratesUnschedulable", b"toleratesUnschedulable", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["annotations", b"annotations", "command", b"command", "distinctNodes", b"distinctNodes", "extendedResources", b"extendedResources", "gpu", b"gpu", "matchLabels", b"matchLabels", "maxWaitSeconds", b"maxWaitSeconds", "members", b"members", "name", b"name", "noWait", b"noWait", "nodeName", b"nodeName", "nodeSelectors", b"nodeSelectors", "qos", b"qos", "requestedResource", b"requestedResource", "sameLabel", b"sameLabel", "timeLimitSeconds", b"timeLimitSeconds", "toleratesUnschedulable", b"toleratesUnschedulable", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -613,6 +617,8 @@ class ServerReply(_message.Message):
     DEADLINE_FIELD_NUMBER: _builtins.int
     REQUEST_FIELD_NUMBER: _builtins.int
     REVISION_FIELD_NUMBER: _builtins.int
+    QUEUEPOSITION_FIELD_NUMBER: _builtins.int
+    EXPECTEDSTART_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """The first member's node; set exactly while the task holds nodes."""
     error: _builtins.str
@@ -625,6 +631,10 @@ class ServerReply(_message.Message):
     """From 1; grows each time the task is queued again."""
     revision: _builtins.int
     """Grows with each change of this task, so that a repeat shows as one."""
+    queuePosition: _builtins.int
+    """Only in the answer to the `status` of a task that waits.
+    From 1.
+    """
     @_builtins.property
     def placements(self) -> _containers.RepeatedCompositeFieldContainer[Global___Placement]:
         """One for each member."""
@@ -638,6 +648,10 @@ class ServerReply(_message.Message):
     @_builtins.property
     def request(self) -> Global___Task:
         """While it holds nodes: what an executor is to run and enforce."""
+
+    @_builtins.property
+    def expectedStart(self) -> _timestamp_pb2.Timestamp:
+        """If room is kept for it, and time limits tell."""
 
     def __init__(
         self,
@@ -653,10 +667,12 @@ class ServerReply(_message.Message):
         deadline: _timestamp_pb2.Timestamp | None = ...,
         request: Global___Task | None = ...,
         revision: _builtins.int = ...,
+        queuePosition: _builtins.int = ...,
+        expectedStart: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["deadline", b"deadline", "request", b"request", "time", b"time"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["deadline", b"deadline", "expectedStart", b"expectedStart", "request", b"request", "time", b"time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "deadline", b"deadline", "error", b"error", "name", b"name", "placements", b"placements", "reason", b"reason", "request", b"request", "revision", b"revision", "state", b"state", "task", b"task", "time", b"time"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "deadline", b"deadline", "error", b"error", "expectedStart", b"expectedStart", "name", b"name", "placements", b"placements", "queuePosition", b"queuePosition", "reason", b"reason", "request", b"request", "revision", b"revision", "state", b"state", "task", b"task", "time", b"time"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

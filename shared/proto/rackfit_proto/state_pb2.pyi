@@ -119,6 +119,16 @@ class TaskState(_message.Message):
     FATE_FIELD_NUMBER: _builtins.int
     INLINE_FIELD_NUMBER: _builtins.int
     TIME_LIMIT_S_FIELD_NUMBER: _builtins.int
+    SINCE_NS_FIELD_NUMBER: _builtins.int
+    RAN_NS_FIELD_NUMBER: _builtins.int
+    STOP_NS_FIELD_NUMBER: _builtins.int
+    STARTED_FIELD_NUMBER: _builtins.int
+    HELD_FIELD_NUMBER: _builtins.int
+    INTERRUPTED_FIELD_NUMBER: _builtins.int
+    PASSED_FIELD_NUMBER: _builtins.int
+    MAX_WAIT_S_FIELD_NUMBER: _builtins.int
+    KEPT_SEATS_FIELD_NUMBER: _builtins.int
+    VICTIMS_FIELD_NUMBER: _builtins.int
     request: _builtins.bytes
     """The scheduler.Task as submitted; empty if it was rejected."""
     state: _scheduler_pb2.State.ValueType
@@ -136,9 +146,30 @@ class TaskState(_message.Message):
     """What a STOPPING task becomes."""
     inline: _builtins.bool
     time_limit_s: _builtins.int
-    """Its own or its QoS's, once placed. 0: none."""
+    """Its own or its QoS's, once placed or kept room. 0: none."""
+    since_ns: _builtins.int
+    """When it last began to run, or was suspended."""
+    ran_ns: _builtins.int
+    """Before that."""
+    stop_ns: _builtins.int
+    """The full length of its STOPPING."""
+    started: _builtins.bool
+    held: _builtins.bool
+    interrupted: _builtins.bool
+    """A member reported something other than success."""
+    passed: _builtins.int
+    """The arrival of the reserved task whose quota it uses."""
+    max_wait_s: _builtins.int
     @_builtins.property
     def seats(self) -> _containers.RepeatedCompositeFieldContainer[Global___Seat]: ...
+    @_builtins.property
+    def kept_seats(self) -> _containers.RepeatedCompositeFieldContainer[Global___Seat]:
+        """Of a preemptor that waits for its victims."""
+
+    @_builtins.property
+    def victims(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """By arrival."""
+
     def __init__(
         self,
         *,
@@ -157,14 +188,50 @@ class TaskState(_message.Message):
         fate: _scheduler_pb2.State.ValueType = ...,
         inline: _builtins.bool = ...,
         time_limit_s: _builtins.int = ...,
+        since_ns: _builtins.int = ...,
+        ran_ns: _builtins.int = ...,
+        stop_ns: _builtins.int = ...,
+        started: _builtins.bool = ...,
+        held: _builtins.bool = ...,
+        interrupted: _builtins.bool = ...,
+        passed: _builtins.int = ...,
+        max_wait_s: _builtins.int = ...,
+        kept_seats: _abc.Iterable[Global___Seat] | None = ...,
+        victims: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["arrival", b"arrival", "attempt", b"attempt", "changed_ns", b"changed_ns", "deadline_ns", b"deadline_ns", "ending", b"ending", "fate", b"fate", "inline", b"inline", "placed_ns", b"placed_ns", "reason", b"reason", "rejection", b"rejection", "request", b"request", "revision", b"revision", "seats", b"seats", "state", b"state", "time_limit_s", b"time_limit_s"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["arrival", b"arrival", "attempt", b"attempt", "changed_ns", b"changed_ns", "deadline_ns", b"deadline_ns", "ending", b"ending", "fate", b"fate", "held", b"held", "inline", b"inline", "interrupted", b"interrupted", "kept_seats", b"kept_seats", "max_wait_s", b"max_wait_s", "passed", b"passed", "placed_ns", b"placed_ns", "ran_ns", b"ran_ns", "reason", b"reason", "rejection", b"rejection", "request", b"request", "revision", b"revision", "seats", b"seats", "since_ns", b"since_ns", "started", b"started", "state", b"state", "stop_ns", b"stop_ns", "time_limit_s", b"time_limit_s", "victims", b"victims"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___TaskState: _TypeAlias = TaskState  # noqa: Y015
+
+@_typing.final
+class NodeStatus(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MODE_FIELD_NUMBER: _builtins.int
+    HEARD_NS_FIELD_NUMBER: _builtins.int
+    SILENT_FIELD_NUMBER: _builtins.int
+    mode: _events_pb2.NodeControl.Mode.ValueType
+    heard_ns: _builtins.int
+    """Its last report, or when it was found silent."""
+    silent: _builtins.bool
+    def __init__(
+        self,
+        *,
+        mode: _events_pb2.NodeControl.Mode.ValueType = ...,
+        heard_ns: _builtins.int = ...,
+        silent: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["heard_ns", b"heard_ns", "mode", b"mode", "silent", b"silent"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___NodeStatus: _TypeAlias = NodeStatus  # noqa: Y015
 
 @_typing.final
 class Seat(_message.Message):
@@ -181,6 +248,7 @@ class Seat(_message.Message):
     LENT_MEMORY_FIELD_NUMBER: _builtins.int
     ZONES_FIELD_NUMBER: _builtins.int
     ON_ZONES_FIELD_NUMBER: _builtins.int
+    DONE_FIELD_NUMBER: _builtins.int
     node: _builtins.str
     lost: _builtins.bool
     """The node was removed while the rest of the gang stops."""
@@ -191,6 +259,8 @@ class Seat(_message.Message):
     lent_memory: _builtins.int
     on_zones: _builtins.bool
     """Its node had NUMA zones."""
+    done: _builtins.bool
+    """Its executor reported its end."""
     @_builtins.property
     def cards(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
     @_builtins.property
@@ -207,10 +277,11 @@ class Seat(_message.Message):
         lent_memory: _builtins.int = ...,
         zones: _abc.Iterable[Global___ZoneShare] | None = ...,
         on_zones: _builtins.bool = ...,
+        done: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["card_milli", b"card_milli", "cards", b"cards", "lent_cpu", b"lent_cpu", "lent_memory", b"lent_memory", "lost", b"lost", "model", b"model", "node", b"node", "on_zones", b"on_zones", "zones", b"zones"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["card_milli", b"card_milli", "cards", b"cards", "done", b"done", "lent_cpu", b"lent_cpu", "lent_memory", b"lent_memory", "lost", b"lost", "model", b"model", "node", b"node", "on_zones", b"on_zones", "zones", b"zones"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Final
 
-from rackfit_placer.core import fairshare
+from rackfit_placer.core import admission, fairshare
 from rackfit_placer.core.accounts import amounts_held
 from rackfit_placer.core.admission import Signal
 from rackfit_placer.core.changes import Kind
@@ -13,7 +13,7 @@ from rackfit_placer.core.deadlines import Due
 from rackfit_placer.core.pool import Pool
 from rackfit_placer.core.tasks import Task
 from rackfit_proto.qos import CARDS, CPU, Flag
-from rackfit_proto.scheduler_pb2 import STOPPING
+from rackfit_proto.scheduler_pb2 import STOPPING, SUSPENDED
 from rackfit_proto.units import DAY_NS, MINUTE_NS, SECOND_NS, ceil_div
 
 # With so few, it costs little to put the queue in order whenever a task ends.
@@ -28,9 +28,9 @@ def count_submitted(pool: Pool, claim: Claim, sign: int) -> None:
 
 
 def take(pool: Pool, task: Task) -> None:
-    """Count a task from the time that it was placed."""
+    """Count a task as its state calls for, from its `since_ns`. `give_back` undoes it."""
     pool.accounts[task.claim.qos].holding[task] = None
-    _count(pool, task, 1, task.placed_ns)
+    _count(pool, task, 1, task.since_ns)
     arm_periods(pool)
 
 
@@ -44,10 +44,13 @@ def give_back(pool: Pool, task: Task) -> None:
         rank(pool, pool.now_ns)
 
 
-def withdraw_promise(pool: Pool, task: Task) -> None:
-    """For a task about to be STOPPING: it has no more time to run."""
-    pool.accounts[task.claim.qos].promise(task, amounts_held(task), -1)
-    _signal_less_held(pool, task.claim)
+def count_kept(pool: Pool, task: Task, sign: int) -> None:
+    """A preemptor has its quota from when it evicts, or its victims might have gone for nothing."""
+    assert task.keep
+    admission.suppose(pool, task, task.keep.seats, sign)
+    pool.queue.signal(Signal.ANY_CHANGE)
+    if sign < 0:
+        _signal_less_held(pool, task.claim)
 
 
 def _signal_less_held(pool: Pool, claim: Claim) -> None:
@@ -56,10 +59,8 @@ def _signal_less_held(pool: Pool, claim: Claim) -> None:
 
 
 def _count(pool: Pool, task: Task, sign: int, at_ns: int) -> None:
-    _, qos, user, _ = task.claim
-    account, amounts = pool.accounts[qos], amounts_held(task)
-    account.hold(task, amounts, sign)
-    account.users[user].hold(task, amounts, sign)
+    qos, amounts = task.claim.qos, amounts_held(task)
+    pool.accounts[qos].count(task, task.seats, amounts, sign)
     _charge(pool, task, amounts, sign, at_ns)
     pool.daily_use.add(task, sign, at_ns)
     pool.queue.signal(Signal.ANY_CHANGE)
@@ -68,13 +69,15 @@ def _count(pool: Pool, task: Task, sign: int, at_ns: int) -> None:
 
 def _charge(pool: Pool, task: Task, amounts: dict[str, int], sign: int, at_ns: int) -> None:
     """All that `usage_factor` scales."""
+    if task.state == SUSPENDED:
+        return
     _, qos, user, _ = task.claim
     account = pool.accounts[qos]
     account.spend(task, amounts, sign, at_ns)
     if task.state != STOPPING:
         account.promise(task, amounts, sign)
     weighed = amounts[CPU] + pool.settings.cardWeight * amounts.get(CARDS, 0)
-    pool.fair_share.add_rate(user, qos, sign * account.factor * weighed, task.placed_ns, at_ns)
+    pool.fair_share.add_rate(user, qos, sign * account.factor * weighed, task.since_ns, at_ns)
 
 
 @contextmanager
@@ -86,7 +89,11 @@ def repricing(pool: Pool, names: Iterable[str]) -> Iterator[None]:
         tasks += pool.accounts[qos].holding
     for task in tasks:
         _charge(pool, task, amounts_held(task), -1, pool.now_ns)
+    for task in pool.preemptors:
+        count_kept(pool, task, -1)
     yield
+    for task in pool.preemptors:
+        count_kept(pool, task, 1)
     for task in tasks:
         _charge(pool, task, amounts_held(task), 1, pool.now_ns)
 
@@ -154,15 +161,23 @@ def decay(pool: Pool) -> bool:
 
 
 def move_clock(pool: Pool, to_ns: int) -> None:
-    """The queue's order follows usage each minute. Order alone starts nothing, so it can wait."""
+    """The queue's order follows usage each minute. `arm_ranking` makes that a deadline."""
     minute_ns = to_ns - to_ns % MINUTE_NS
     if minute_ns > pool.now_ns:
         rank(pool, minute_ns)
     pool.now_ns = to_ns
 
 
+def arm_ranking(pool: Pool) -> None:
+    """A new order can start only a task that is kept from room that is there."""
+    matters = pool.settings.fairShare and pool.queue.has_listeners(Signal.KEPT_ROOM)
+    next_minute_ns = (pool.now_ns // MINUTE_NS + 1) * MINUTE_NS
+    pool.deadlines.set(Due.LOOK, "order", next_minute_ns if matters else None)
+
+
 def rank(pool: Pool, at_ns: int) -> None:
     if pool.settings.fairShare:
-        pool.queue.reorder(
-            [user for user in pool.fair_share.users if pool.fair_share.rank(user, at_ns)]
-        )
+        moved = [user for user in pool.fair_share.users if pool.fair_share.rank(user, at_ns)]
+        if moved:
+            pool.queue.reorder(moved)
+            pool.queue.signal(Signal.KEPT_ROOM)

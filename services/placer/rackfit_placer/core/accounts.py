@@ -1,9 +1,11 @@
 """What each QoS, and each user within it, holds and has used."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import Final
 
 from rackfit_placer.core.meter import Meter
+from rackfit_placer.core.nodes import Seat
 from rackfit_placer.core.tasks import Task
 from rackfit_proto.qos import CARDS, CPU, JOB, MEMORY, NODE, model_resource
 from rackfit_proto.units import SECOND_NS
@@ -13,16 +15,17 @@ FACTOR_UNIT: Final = 10**6  # usage_factor is kept in millionths.
 FOREVER_NS: Final = 2**160
 
 
-def amounts_held(task: Task) -> dict[str, int]:
-    shape = task.claim.shape
+def amounts_held(task: Task, seats: Sequence[Seat] = ()) -> dict[str, int]:
+    """On its own seats, or on those that it would have."""
+    shape, seats = task.claim.shape, seats or task.seats
     amounts = {
         JOB: 1,
         CPU: shape.cpu * shape.members,
         MEMORY: shape.memory * shape.members,
-        NODE: len({seat.node for seat in task.seats}),
+        NODE: len({seat.node for seat in seats}),
     }
     if shape.cards:
-        for seat in task.seats:
+        for seat in seats:
             for resource in CARDS, model_resource(seat.model):
                 amounts[resource] = amounts.get(resource, 0) + seat.card_milli
     return amounts
@@ -38,11 +41,11 @@ class Account:
         # What its tasks would still be charged if they ran to their time limits.
         self.promised: defaultdict[str, Meter] = defaultdict(Meter)
 
-    def hold(self, task: Task, amounts: dict[str, int], sign: int) -> None:
+    def hold(self, seats: Sequence[Seat], amounts: dict[str, int], sign: int) -> None:
         held, nodes = self.held, self.nodes
         for resource, amount in amounts.items():
             held[resource] = held.get(resource, 0) + sign * amount
-        for seat in task.seats:
+        for seat in seats:
             nodes[seat.node] = nodes.get(seat.node, 0) + sign
             if not nodes[seat.node]:
                 del nodes[seat.node]
@@ -67,14 +70,18 @@ class QosAccount(Account):
         if not self.users[user].submitted:
             del self.users[user]
 
+    def count(self, task: Task, seats: Sequence[Seat], amounts: dict[str, int], sign: int) -> None:
+        self.hold(seats, amounts, sign)
+        self.users[task.claim.user].hold(seats, amounts, sign)
+
     def spend(self, task: Task, amounts: dict[str, int], sign: int, now_ns: int) -> None:
         price = sign * self.factor
         for resource, amount in amounts.items():
-            self.spent[resource].add_rate(price * amount, task.placed_ns, now_ns)
+            self.spent[resource].add_rate(price * amount, task.since_ns, now_ns)
 
     def promise(self, task: Task, amounts: dict[str, int], sign: int) -> None:
         """A promise is a meter that runs down, to reach 0 at the time limit."""
-        end_ns = task.placed_ns + (task.time_limit_s * SECOND_NS or FOREVER_NS)
+        end_ns = task.since_ns - task.ran_ns + (task.time_limit_s * SECOND_NS or FOREVER_NS)
         price = -sign * self.factor
         for resource, amount in amounts.items():
             self.promised[resource].add_rate(price * amount, end_ns, end_ns)

@@ -12,14 +12,15 @@ from rackfit_placer.core.pool import Pool
 from rackfit_placer.core.reasons import Why
 from rackfit_placer.core.submission import enter
 from rackfit_placer.core.tasks import Task
+from rackfit_placer.core.transitions import Cause
 from rackfit_placer.core.validation import MAX_TASK_ZONES, check_task_size
 from rackfit_proto.errors import InvalidInputError, quoted
 from rackfit_proto.events_pb2 import Adopt
-from rackfit_proto.scheduler_pb2 import RUNNING, Placement, ServerReply
+from rackfit_proto.scheduler_pb2 import Placement, ServerReply
 
 
 def adopt(pool: Pool, event: Adopt) -> ServerReply | None:
-    return enter(pool, event.task, partial(_admit, pool, event))
+    return enter(pool, event.task, Cause.ADOPT, partial(_admit, pool, event))
 
 
 def _admit(pool: Pool, event: Adopt, task: Task) -> Why | None:
@@ -48,7 +49,7 @@ def _admit(pool: Pool, event: Adopt, task: Task) -> Why | None:
             pool.fleet.book(claim.shape, seat, -1)
     task.live_claim = claim
     accounting.count_submitted(pool, claim, 1)
-    lifecycle.place(pool, task, seats, claim.time_limit_s, RUNNING)
+    lifecycle.place(pool, task, seats, claim.time_limit_s, adopted=True)
     return None
 
 

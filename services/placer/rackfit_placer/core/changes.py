@@ -8,6 +8,7 @@ class Kind(enum.StrEnum):
 
     POOL = "pool"
     QOS = "qos"
+    STATUS = "status"
     NODE = "node"
     TASK = "task"
     MIX = "mix"

@@ -11,11 +11,14 @@ from rackfit_proto.units import INT64_MAX
 class Due(enum.IntEnum):
     """Deadlines at one instant fire in this order."""
 
+    NODE = enum.auto()
     TASK = enum.auto()
     BUDGET = enum.auto()
     DECAY = enum.auto()
     MIDNIGHT = enum.auto()
+    EXEMPTION = enum.auto()
     GATE = enum.auto()
+    LOOK = enum.auto()  # Nothing but the queue's settling.
 
 
 # The time, the kind, what orders and identifies it within its kind, and what it is about.

@@ -95,11 +95,13 @@ class FairShare:
         return user.rank != before
 
     def over_share(self, name: str, allowed: int, now_ns: int) -> tuple[bool, int | None]:
-        """Whether the user is past `share_allowed`, and when that ends if nothing changes."""
+        """Whether the user is past `share_allowed`, and when that turns if nothing changes."""
         usage, scale = self.users[name].usage, len(self.users) * _FIXED_POINT
         excess = usage.at(now_ns) * scale - self._total.at(now_ns) * allowed
         falls_by = self._total.rate * allowed - usage.rate * scale
-        return excess > 0, now_ns + ceil_div(excess, falls_by) if falls_by > 0 else None
+        if excess > 0:
+            return True, now_ns + ceil_div(excess, falls_by) if falls_by > 0 else None
+        return False, now_ns + excess // falls_by + 1 if falls_by < 0 else None
 
     def factor(self, name: str, now_ns: int) -> Decimal:
         """For people to read. Decisions use `over_share`."""

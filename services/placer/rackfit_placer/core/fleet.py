@@ -72,9 +72,13 @@ class Fleet:
     def book(self, shape: Shape, seat: Seat, sign: int = 1) -> Node:
         node = self.by_name[seat.node]
         node.book(shape, seat, sign)
+        self.sync(node)
+        return node
+
+    def sync(self, node: Node) -> None:
+        """After booking on the node itself."""
         self._table[: columns.CAPACITY, node.row] = columns.free_columns(node)
         self.changed_rows.add(node.row)
-        return node
 
     def only(self, names: Iterable[str]) -> Mask:
         mask = np.zeros(len(self.nodes), np.bool_)
@@ -100,12 +104,12 @@ class Fleet:
         if len(rows) < 2:
             yield from (self.nodes[row] for row in rows)
             return
-        order = self._ranks()[rows] - policy.scores(self, rows, shape) * len(self.nodes)
+        order = self.name_ranks()[rows] - policy.scores(self, rows, shape) * len(self.nodes)
         yield self.nodes[rows[order.argmin()]]
         # The first is nearly always taken, so the rest are sorted only when asked for.
         yield from (self.nodes[row] for row in rows[order.argsort()[1:]])
 
-    def _ranks(self) -> Rows:
+    def name_ranks(self) -> Rows:
         if self._name_ranks is None:
             self._name_ranks = np.argsort([self.by_name[name].row for name in sorted(self.by_name)])
         return self._name_ranks

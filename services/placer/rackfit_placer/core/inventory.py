@@ -30,6 +30,7 @@ class Description(NamedTuple):
     lends: tuple[int, int]  # CPU and memory, to offline tasks.
     evicting: bool
     zones: tuple[Zone, ...]
+    closed: bool = False  # By an operator or a lease, whatever the description says.
 
 
 def describe(node: scheduler_pb2.Node) -> Description:

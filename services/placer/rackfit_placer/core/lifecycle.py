@@ -1,162 +1,249 @@
-"""Every change of a task's state. Each gives one reply."""
+"""Every change of a task's state. Each is a row of the table, and gives one reply."""
 
 from typing import Final
 
-from rackfit_placer.core import accounting
-from rackfit_placer.core.accounts import FACTOR_UNIT
+from rackfit_placer.core import accounting, occupancy
 from rackfit_placer.core.changes import Kind
-from rackfit_placer.core.deadlines import Due
 from rackfit_placer.core.nodes import Seat
 from rackfit_placer.core.pool import Pool
 from rackfit_placer.core.reasons import Why
 from rackfit_placer.core.replies import reply_for
-from rackfit_placer.core.tasks import HOLDING, Task
+from rackfit_placer.core.room import Lift, lifted, nodes_of
+from rackfit_placer.core.tasks import Task
+from rackfit_placer.core.transitions import NEW, TRANSITIONS, Cause
 from rackfit_proto.events_pb2 import Finish
 from rackfit_proto.scheduler_pb2 import (
     CANCELLED,
     FAILED,
     FINISHED,
     PLACED,
+    PREEMPTED,
     QUEUED,
     REJECTED,
     RUNNING,
-    STATE_UNSPECIFIED,
     STOPPING,
+    SUSPENDED,
     TIMEOUT,
     State,
 )
-from rackfit_proto.units import INT64_MAX, SECOND_NS, ceil_div
+from rackfit_proto.units import INT64_MAX, SECOND_NS
 
 STOP_WAIT_NS: Final = 30 * SECOND_NS
-# What a STOPPING task is to become, and the reason that its executor is given.
-_STOP_REASONS: Final = {CANCELLED: "Cancelled", TIMEOUT: "TimeLimit", QUEUED: "NodeRemoved"}
-_NODE_REMOVED: Final = Why("NodeRemoved", "The task's node was removed, so it is queued again.")
+PREEMPTION: Final = "Preempted"
+NODE_REMOVED: Final = "NodeRemoved"
 
 
-def announce(pool: Pool, task: Task, state: State.ValueType, why: Why | None = None) -> None:
+def applies(task: Task, cause: Cause) -> bool:
+    return (task.state, cause) in TRANSITIONS
+
+
+def _set_state(task: Task, cause: Cause, state: State.ValueType) -> None:
+    if state not in TRANSITIONS[task.state, cause]:
+        raise AssertionError(f"{cause} cannot take {State.Name(task.state)} to {State.Name(state)}")
     task.state = state
+
+
+def _announce(pool: Pool, task: Task, reason: str = "") -> None:
     task.revision += 1
     task.changed_ns = pool.now_ns
     pool.changes[Kind.TASK, task.name] = None
+    why = Why(reason, "The task lost its nodes, and is queued again.") if reason else None
     pool.replies.append(reply_for(task, why))
 
 
-def set_deadline(pool: Pool, task: Task, deadline_ns: int) -> None:
-    if deadline_ns != task.deadline_ns:
-        task.deadline_ns = deadline_ns
-        pool.deadlines.set(Due.TASK, task.arrival, deadline_ns or None, task)
-        pool.changes[Kind.TASK, task.name] = None
+def _announce_waiting(pool: Pool, task: Task, reason: str = "") -> None:
+    _announce(pool, task, reason)
+    pool.unexplained.append((task, pool.replies[-1]))
 
 
-def limit_time(pool: Pool, task: Task) -> None:
-    """It runs until its time limit, or until its own use reaches `Max_cpu_mins_pj`."""
-    shape, qos, _, _ = task.claim
-    ends = [task.placed_ns + task.time_limit_s * SECOND_NS] if task.time_limit_s else []
-    rules = pool.rules.get(qos)
-    if rules and (cap := rules.cpu_minutes_per_task) and shape.cpu:
-        lasts_ns = ceil_div(cap.value * cap.unit, shape.cpu * shape.members * FACTOR_UNIT)
-        # 0 would mean no deadline.
-        ends.append(max(task.placed_ns + lasts_ns, pool.now_ns, 1))
-    set_deadline(pool, task, min((end for end in ends if end <= INT64_MAX), default=0))
+def wait(pool: Pool, task: Task, why: Why) -> None:
+    """For a new task that has been put in the queue."""
+    _set_state(task, Cause.SUBMIT, QUEUED)
+    _limit_wait(pool, task)
+    _announce(pool, task)
+    pool.replies[-1].reason, pool.replies[-1].error = why
 
 
-def occupy(pool: Pool, task: Task) -> None:
-    if not task.inline:
-        for seat in task.seats:
-            if not seat.lost:
-                pool.fleet.book(task.claim.shape, seat)
-                pool.tasks_on[seat.node][task] = None
-    accounting.take(pool, task)
+def _limit_wait(pool: Pool, task: Task) -> None:
+    if task.max_wait_s:
+        occupancy.set_deadline(pool, task, pool.now_ns + task.max_wait_s * SECOND_NS)
 
 
 def place(
-    pool: Pool, task: Task, seats: list[Seat], time_limit_s: int, state: State.ValueType = PLACED
+    pool: Pool, task: Task, seats: list[Seat], time_limit_s: int, *, adopted: bool = False
 ) -> None:
-    task.seats, task.placed_ns, task.time_limit_s = seats, pool.now_ns, time_limit_s
-    occupy(pool, task)
-    limit_time(pool, task)
-    announce(pool, task, state)
+    cause = Cause.ADOPT if adopted else Cause.SUBMIT if task.state == NEW else Cause.ROOM
+    _set_state(task, cause, RUNNING if adopted else PLACED)
+    task.seats, task.time_limit_s, task.started = seats, time_limit_s, adopted
+    task.placed_ns = task.since_ns = pool.now_ns
+    occupancy.occupy(pool, task)
+    _announce(pool, task)
 
 
-def reject(pool: Pool, task: Task, why: Why) -> None:
-    if task.live_claim:
-        accounting.count_submitted(pool, task.live_claim, -1)
+def reject(pool: Pool, task: Task, cause: Cause, why: Why) -> None:
+    _set_state(task, cause, REJECTED)
     task.request = b""
     task.reason, task.rejection = why
-    pool.tasks.note_end(task)
-    announce(pool, task, REJECTED)
+    _end(pool, task)
 
 
 def started(pool: Pool, task: Task) -> None:
-    if task.state == PLACED:
-        announce(pool, task, RUNNING)
+    if applies(task, Cause.STARTED):
+        _set_state(task, Cause.STARTED, RUNNING)
+        task.started = True
+        occupancy.time_again(pool, task)
+        _announce(pool, task)
 
 
-def finish(pool: Pool, task: Task, result: Finish.Result.ValueType) -> None:
+def hold(pool: Pool, task: Task, *, held: bool) -> None:
+    if applies(task, Cause.HOLD) and task.held != held:
+        occupancy.leave_queue(pool, task)
+        task.held = held
+        if not held:
+            pool.queue.add(task)
+        _announce_waiting(pool, task)
+
+
+def finish(pool: Pool, task: Task, report: Finish) -> None:
+    ending = [report.node in ("", seat.node) and not seat.done for seat in task.seats]
+    if not applies(task, Cause.FINISH) or not any(ending):
+        return
+    task.seats = [
+        s._replace(done=True) if now else s for s, now in zip(task.seats, ending, strict=True)
+    ]
+    task.interrupted |= report.result != Finish.SUCCEEDED
+    if all(seat.done or seat.lost for seat in task.seats):
+        _all_ended(pool, task, Cause.FINISH)
+    elif task.interrupted and task.state != STOPPING:
+        stop(pool, task, Cause.FINISH, FAILED, "MemberFailed")
+    else:
+        _announce(pool, task)
+
+
+def _all_ended(pool: Pool, task: Task, cause: Cause) -> None:
+    succeeded = not task.interrupted and not any(seat.lost for seat in task.seats)
     if task.state == STOPPING:
-        _leave_nodes(pool, task, task.fate)
-    elif task.state in HOLDING:
-        _leave_nodes(pool, task, FINISHED if result == Finish.SUCCEEDED else FAILED)
+        ending = FINISHED if succeeded and task.reason == PREEMPTION else task.fate
+    elif cause is Cause.NODE:
+        ending = QUEUED
+    else:
+        ending = FINISHED if succeeded else FAILED
+    _leave_nodes(pool, task, cause, ending, task.reason or NODE_REMOVED)
 
 
 def cancel(pool: Pool, task: Task) -> None:
+    if not applies(task, Cause.CANCEL) or task.fate == CANCELLED:
+        return
     if task.state == QUEUED:
-        pool.queue.remove(task)
-        _end(pool, task, CANCELLED)
-    elif task.state == STOPPING and task.fate != CANCELLED:
-        task.fate, task.reason = CANCELLED, _STOP_REASONS[CANCELLED]
-        announce(pool, task, STOPPING)
+        _end_wait(pool, task, Cause.CANCEL, CANCELLED)
     else:
-        stop(pool, task, CANCELLED)
+        stop(pool, task, Cause.CANCEL, CANCELLED, "Cancelled")
 
 
-def stop(pool: Pool, task: Task, fate: State.ValueType) -> None:
-    """An executor launches only on RUNNING, so the nodes of a task that is PLACED are idle."""
-    if task.state == PLACED:
-        _leave_nodes(pool, task, fate)
-    elif task.state == RUNNING:
-        accounting.withdraw_promise(pool, task)
-        task.fate, task.reason = fate, _STOP_REASONS[fate]
-        set_deadline(pool, task, max(pool.now_ns, pool.active_since_ns) + STOP_WAIT_NS)
-        announce(pool, task, STOPPING)
+def _end_wait(pool: Pool, task: Task, cause: Cause, state: State.ValueType) -> None:
+    occupancy.leave_queue(pool, task)
+    occupancy.set_deadline(pool, task, 0)
+    _set_state(task, cause, state)
+    _end(pool, task)
+
+
+def stop(
+    pool: Pool, task: Task, cause: Cause, fate: State.ValueType, reason: str, grace_ns: int = 0
+) -> None:
+    """An executor launches only on RUNNING, so a task that was never started is idle."""
+    stop_ns = grace_ns + STOP_WAIT_NS * task.started
+    if not stop_ns:
+        _leave_nodes(pool, task, cause, fate, reason)
+        return
+    deadline_ns = min(max(pool.now_ns, pool.active_since_ns) + stop_ns, INT64_MAX)
+    with occupancy.changing_state(pool, task):
+        if task.state != STOPPING or deadline_ns < task.deadline_ns:
+            task.deadline_ns, task.stop_ns = deadline_ns, stop_ns
+        _set_state(task, cause, STOPPING)
+        task.fate, task.reason = fate, reason
+    _announce(pool, task)
+
+
+def evict(pool: Pool, task: Task) -> None:
+    """The mode and the grace are the victim's. Grace does not run past its time limit."""
+    rules = pool.rules[task.claim.qos]
+    if rules.suspends:
+        with occupancy.changing_state(pool, task):
+            _set_state(task, Cause.PREEMPT, SUSPENDED)
+            task.reason = PREEMPTION
+        _announce(pool, task)
+        return
+    grace_ns = min(rules.grace_ns, task.end_key[0] - pool.now_ns if task.end_key else 0)
+    stop(pool, task, Cause.PREEMPT, QUEUED if rules.requeues else PREEMPTED, PREEMPTION, grace_ns)
+
+
+def resume_all(pool: Pool) -> None:
+    """A suspended task stays booked, so that no waiting task can take its CPUs meanwhile."""
+    pool.may_resume = False
+    for task in sorted(pool.suspended, key=lambda task: task.arrival):
+        if _has_its_cpus(pool, task):
+            pool.accounts[task.claim.qos].enforced.clear()
+            with occupancy.changing_state(pool, task):
+                _set_state(task, Cause.ROOM, RUNNING if task.started else PLACED)
+                task.reason = ""
+            _announce(pool, task)
+
+
+def _has_its_cpus(pool: Pool, task: Task) -> bool:
+    for node in nodes_of(pool, task):
+        others = [each for each in pool.tasks_on[node.name] if each is not task]
+        # A node that shrank is overdrawn for good, and its tasks go on all the same.
+        if any(each.state != SUSPENDED and each.placed_ns >= task.since_ns for each in others):
+            with lifted(
+                pool, node, (Lift(each, True) for each in others if each.state == SUSPENDED)
+            ):
+                seats = (seat for seat in task.seats if seat.node == node.name)
+                if not all(node.has_cpu_for(task.claim.shape, seat) for seat in seats):
+                    return False
+    return True
 
 
 def expire(pool: Pool, task: Task) -> None:
-    if task.state == STOPPING:
-        _leave_nodes(pool, task, task.fate)
+    if task.state == QUEUED:
+        task.reason, task.rejection = "MaxWait", "The task waited for longer than maxWaitSeconds."
+        _end_wait(pool, task, Cause.DEADLINE, TIMEOUT)
+    elif task.state == STOPPING:
+        _leave_nodes(pool, task, Cause.DEADLINE, task.fate, task.reason)
+    elif pool.now_ns < occupancy.limit_ns(pool, task):
+        _leave_nodes(pool, task, Cause.DEADLINE, QUEUED, "NotStarted")
     else:
-        stop(pool, task, TIMEOUT)
+        stop(pool, task, Cause.DEADLINE, TIMEOUT, "TimeLimit")
 
 
 def lose_node(pool: Pool, task: Task, node: str) -> None:
+    """The node has left the fleet, with its bookings."""
     task.seats = [seat._replace(lost=True) if seat.node == node else seat for seat in task.seats]
     pool.changes[Kind.TASK, task.name] = None
-    if all(seat.lost for seat in task.seats):
-        _leave_nodes(pool, task, task.fate or QUEUED)
-    else:
-        stop(pool, task, QUEUED)
+    if all(seat.lost or seat.done for seat in task.seats):
+        _all_ended(pool, task, Cause.NODE)
+    elif task.state != STOPPING:
+        stop(pool, task, Cause.NODE, QUEUED, NODE_REMOVED)
 
 
-def _leave_nodes(pool: Pool, task: Task, state: State.ValueType) -> None:
-    if not task.inline:
-        freed = {s.node: pool.fleet.book(task.claim.shape, s, -1) for s in task.seats if not s.lost}
-        for name, node in freed.items():
-            del pool.tasks_on[name][task]
-            pool.queue.room_gained(node)
-    accounting.give_back(pool, task)
-    set_deadline(pool, task, 0)
-    task.seats, task.placed_ns, task.time_limit_s = (), 0, 0
-    task.fate, task.reason = STATE_UNSPECIFIED, ""
+def _leave_nodes(pool: Pool, task: Task, cause: Cause, state: State.ValueType, reason: str) -> None:
+    occupancy.vacate(pool, task)
+    _set_state(task, cause, state)
+    task.seats, task.fate, task.reason = (), NEW, ""
+    task.placed_ns = task.since_ns = task.ran_ns = task.stop_ns = task.time_limit_s = (
+        task.passed
+    ) = 0
+    task.started = task.interrupted = False
     if state == QUEUED:
         task.attempt += 1
         pool.queue.add(task)
-        announce(pool, task, QUEUED, _NODE_REMOVED)
-        pool.requeued.append((task, pool.replies[-1]))
+        _limit_wait(pool, task)
+        _announce_waiting(pool, task, reason)
     else:
-        _end(pool, task, state)
+        _end(pool, task)
 
 
-def _end(pool: Pool, task: Task, state: State.ValueType) -> None:
-    accounting.count_submitted(pool, task.claim, -1)
+def _end(pool: Pool, task: Task) -> None:
+    if task.live_claim:
+        accounting.count_submitted(pool, task.claim, -1)
     pool.tasks.note_end(task)
-    announce(pool, task, state)
+    _announce(pool, task)

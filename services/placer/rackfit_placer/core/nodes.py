@@ -1,5 +1,6 @@
 """One node and what is booked on it. This is the exact rule; the columns only narrow the search."""
 
+from collections.abc import Container
 from typing import NamedTuple
 
 from rackfit_placer.core.cards import CardOrder, Cards, KindTest, of_one_model
@@ -19,6 +20,7 @@ class Seat(NamedTuple):
     lent: tuple[int, int] = (0, 0)  # The part of its CPU and memory that is lent.
     zones: tuple[ZoneShare, ...] | None = None  # None: the node has none.
     lost: bool = False  # Its node was removed while the rest of the gang stops.
+    done: bool = False  # Its executor reported its end, and the rest of the gang goes on.
 
 
 class Node:
@@ -48,7 +50,8 @@ class Node:
     def passes(self, wanted: NodeFilter) -> bool:
         node = self.description
         return (
-            (wanted.tolerates_unschedulable or not node.unschedulable)
+            not node.closed
+            and (wanted.tolerates_unschedulable or not node.unschedulable)
             and not (wanted.offline and node.evicting)
             and (not wanted.selectors or node.label in wanted.selectors)
             and all(node.labels.get(key) == value for key, value in wanted.labels)
@@ -71,7 +74,11 @@ class Node:
         return min(shape.cpu, cpu), min(shape.memory, memory)
 
     def seat(
-        self, shape: Shape, allowed: KindTest | None = None, order: CardOrder | None = None
+        self,
+        shape: Shape,
+        allowed: KindTest | None = None,
+        order: CardOrder | None = None,
+        among: Container[int] | None = None,
     ) -> Seat | None:
         """Where one more member would go, if there is room. `passes` is the other half."""
         lent = self.lend(shape)
@@ -86,6 +93,8 @@ class Node:
                 return None
         need = shape.cards
         cards = self.cards.candidates(need, allowed, order) if need else []
+        if among is not None:
+            cards = [card for card in cards if card[0] in among]
         picked = of_one_model(cards, need.cards) if need else None
         if need and not picked:
             return None
@@ -115,6 +124,21 @@ class Node:
         if seat.zones:
             self.zones = self.zones or Zones()
             self.zones.book(seat.zones, sign)
+
+    def book_cpu(self, shape: Shape, seat: Seat, sign: int) -> None:
+        """The part of `book` that a suspension gives up."""
+        self.free[0] -= sign * (shape.cpu - seat.lent[0])
+        self.lent[0] += sign * seat.lent[0]
+        if seat.zones and self.zones:
+            self.zones.book([share._replace(memory=0) for share in seat.zones], sign)
+
+    def has_cpu_for(self, shape: Shape, seat: Seat) -> bool:
+        """Whether a seat that is booked has its CPUs to itself."""
+        return (
+            (shape.cpu == seat.lent[0] or self.free[0] >= 0)
+            and (not seat.lent[0] or self.lent[0] <= self.description.lends[0])
+            and not (self.zones and self.zones.overdrawn(self.description.zones, seat.zones or ()))
+        )
 
 
 def _ours(node: Description) -> list[int]:

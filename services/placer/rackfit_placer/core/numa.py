@@ -67,6 +67,11 @@ class Zones:
         )
         return picked, _spread(chosen or free, ask, picked[0] if picked else ())
 
+    def overdrawn(self, zones: Sequence[Zone], shares: Iterable[ZoneShare]) -> bool:
+        """In CPUs, in a zone where one of the shares has any."""
+        used = {share.zone for share in shares if share.cpu}
+        return any(zone.id in used and self._booked[zone.id][0] > zone.cpu for zone in zones)
+
     def _free(self, zone: Zone) -> Zone:
         cpu, memory = self._booked.get(zone.id, (0, 0))
         return Zone(zone.id, max(zone.cpu - cpu, 0), max(zone.memory - memory, 0), zone.cards)

@@ -7,7 +7,9 @@ from typing import Final, NamedTuple
 from rackfit_placer.core import (
     adoption,
     lifecycle,
+    membership,
     operations,
+    reservation,
     scheduling,
     settings,
     storage,
@@ -18,15 +20,16 @@ from rackfit_placer.core.pool import Pool
 from rackfit_placer.core.reasons import Why, why_waiting
 from rackfit_placer.core.replies import reply_for, reply_without_task
 from rackfit_placer.core.rules import Rules
+from rackfit_placer.core.validation import MAX_NODE_NAME_BYTES, check_name
 from rackfit_proto.errors import InvalidInputError
-from rackfit_proto.events_pb2 import Event, Finish, TaskRef
+from rackfit_proto.events_pb2 import Event, Finish, NodeControl, TaskRef
 from rackfit_proto.qos import NORMAL
 from rackfit_proto.scheduler_pb2 import QUEUED, UNKNOWN, ServerReply
 from rackfit_proto.slurm_pb2 import Slurmdb_qos_rec
-from rackfit_proto.units import to_ns
+from rackfit_proto.units import set_ns, to_ns
 from rackfit_proto.usage_pb2 import Usage
 
-TASK_EVENTS: Final = ("submit", "started", "finish", "cancel", "status", "adopt")
+TASK_EVENTS: Final = ("submit", "started", "finish", "cancel", "status", "adopt", "hold", "release")
 _UNKNOWN: Final = Why("", "There is no such task, or it ended long enough ago to be forgotten.")
 
 
@@ -73,9 +76,15 @@ class Placer:
         match kind:
             case "node":
                 record = event.node.SerializeToString(deterministic=True)
-                return partial(operations.put_node, pool, describe(event.node), record)
+                return partial(membership.report, pool, describe(event.node), record)
             case "removeNode":
-                return partial(operations.remove_node, pool, event.removeNode.name)
+                return partial(membership.remove, pool, event.removeNode.name)
+            case "nodeControl":
+                name, mode = event.nodeControl.name, event.nodeControl.mode
+                check_name("nodeControl.name", name, MAX_NODE_NAME_BYTES)
+                if mode not in NodeControl.Mode.values():
+                    raise InvalidInputError(f"nodeControl.mode is {mode}, which is no mode.")
+                return partial(membership.control, pool, name, mode)
             case "qosPublished":
                 rules = Rules(Slurmdb_qos_rec.FromString(event.qosPublished.SerializeToString()))
                 return partial(operations.set_rules, pool, rules.name.lower(), rules)
@@ -110,6 +119,8 @@ class Placer:
         if answer is None:
             answer = self._status(name)
             pool.replies.append(answer)
+        if kind == "status" and answer.state == QUEUED:
+            self._add_outlook(answer)
         if kind == "submit":
             submission.speak_as_pipego(pool, event.submit, answer)
         return answer
@@ -118,15 +129,26 @@ class Placer:
         task = self.pool.tasks.by_name.get(report.task)
         if task and report.attempt in (0, task.attempt):
             if isinstance(report, Finish):
-                lifecycle.finish(self.pool, task, report.result)
+                lifecycle.finish(self.pool, task, report)
             elif kind == "started":
                 lifecycle.started(self.pool, task)
             elif kind == "cancel":
                 lifecycle.cancel(self.pool, task)
+            elif kind in ("hold", "release"):
+                lifecycle.hold(self.pool, task, held=kind == "hold")
         return report.task
 
     def _status(self, name: str) -> ServerReply:
         task = self.pool.tasks.by_name.get(name)
         if task is None:
             return reply_without_task(name, UNKNOWN, self.pool.now_ns, _UNKNOWN)
-        return reply_for(task, why_waiting(self.pool, task.claim) if task.state == QUEUED else None)
+        return reply_for(task, why_waiting(self.pool, task) if task.state == QUEUED else None)
+
+    def _add_outlook(self, answer: ServerReply) -> None:
+        pool, task = self.pool, self.pool.tasks.by_name[answer.task]
+        answer.queuePosition = pool.queue.position_of(task)
+        keep = task.keep
+        if pool.head and pool.head.task is task:
+            keep = reservation.of_head(pool, pool.head)
+        if keep and keep.start_ns:
+            set_ns(answer.expectedStart, keep.start_ns)

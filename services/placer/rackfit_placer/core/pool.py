@@ -1,6 +1,9 @@
 """All that the placer knows of its pool."""
 
 from collections import defaultdict
+from dataclasses import dataclass
+
+from sortedcontainers import SortedList
 
 from rackfit_placer.core import settings
 from rackfit_placer.core.accounts import QosAccount
@@ -13,12 +16,26 @@ from rackfit_placer.core.learning import Learned
 from rackfit_placer.core.policies import POLICIES
 from rackfit_placer.core.queue import Queue, Standing
 from rackfit_placer.core.rules import Rules
-from rackfit_placer.core.tasks import Task, Tasks
+from rackfit_placer.core.seating import Allowance
+from rackfit_placer.core.tasks import EndKey, Keep, Task, Tasks
 from rackfit_placer.core.usage import DailyUse
+from rackfit_placer.core.victim_index import VictimIndex
 from rackfit_proto.events_pb2 import Settings
 from rackfit_proto.qos import NORMAL
 from rackfit_proto.scheduler_pb2 import ServerReply
 from rackfit_proto.slurm_pb2 import Slurmdb_qos_rec
+from rackfit_proto.state_pb2 import NodeStatus
+
+
+@dataclass
+class Head:
+    """The first task that waits for room."""
+
+    task: Task
+    allowances: list[Allowance]
+    checked: bool = True  # Against the nodes as they are now described.
+    planned: bool = False  # The reservation is worked out only when something depends on it.
+    reservation: Keep | None = None
 
 
 class Pool:
@@ -29,14 +46,26 @@ class Pool:
         self.use_settings(settings.DEFAULTS)
         self.changes: Changes = {}
         self.replies: list[ServerReply] = []
-        # Queued again in this instant. Why each waits is known only once the queue has settled.
-        self.requeued: list[tuple[Task, ServerReply]] = []
+        # Why each of these waits is known only once the queue has settled.
+        self.unexplained: list[tuple[Task, ServerReply]] = []
 
         self.node_records: dict[str, bytes] = {}
         self.fleet = Fleet()
         self.empty_fleet = Fleet()  # The same nodes, with none of our tasks.
         self.fits_empty_fleet: dict[Shape, bool] = {}
         self.tasks_on: defaultdict[str, dict[Task, None]] = defaultdict(dict)
+        self.node_statuses: defaultdict[str, NodeStatus] = defaultdict(NodeStatus)
+        self.ends: SortedList[tuple[EndKey, Task]] = SortedList()
+        self.suspended: dict[Task, None] = {}
+        self.may_resume = False
+        self.victim_index = VictimIndex()
+        self.lifted: set[tuple[Task, str]] = set()  # Taken off a node for the length of a trial.
+
+        self.head: Head | None = None
+        self.passers: dict[
+            int, dict[Task, None]
+        ] = {}  # By the arrival of the task that they passed.
+        self.preemptors: dict[Task, Keep] = {}
 
         self.tasks = Tasks()
         self.deadlines = Deadlines()

@@ -5,18 +5,21 @@ from typing import Final, NamedTuple
 
 from rackfit_placer.core import numa
 from rackfit_placer.core.accounts import FOREVER_NS
-from rackfit_placer.core.admission import Obstacle, Search, Verdict, judge, pool_search
+from rackfit_placer.core.admission import Obstacle, Search, Verdict, fits_empty_fleet, pool_search
+from rackfit_placer.core.backfill import Attempt, Kept, find_room
 from rackfit_placer.core.claims import Claim, Shape
 from rackfit_placer.core.fleet import Policy
 from rackfit_placer.core.limits import Breach
 from rackfit_placer.core.pool import Pool
 from rackfit_placer.core.rules import Measure, Scope
 from rackfit_placer.core.seating import find_seats
+from rackfit_placer.core.tasks import Task
 from rackfit_proto import qos
 from rackfit_proto.errors import quoted
 from rackfit_proto.units import MIB, MILLI, decimal_text
 
 RESOURCES: Final = "Resources"
+PRIORITY: Final = "Priority"
 NO_NODE_FITS: Final = "NoNodeFits"
 INVALID_QOS: Final = "InvalidQOS"
 INVALID_REQUEST: Final = "InvalidRequest"
@@ -36,18 +39,21 @@ def no_inline_node(shape: Shape) -> Why:
     return Why(NO_NODE_FITS, f"None of the request's nodes can give {_needs(shape)}.")
 
 
-def why_waiting(pool: Pool, claim: Claim, verdict: Verdict | None = None) -> Why:
-    shape = claim.shape
+def why_waiting(pool: Pool, task: Task, attempt: Attempt | None = None) -> Why:
+    claim, shape = task.claim, task.claim.shape
+    if task.held:
+        return Why("JobHeldUser", "The task is held until it is released.")
+    attempt = attempt or find_room(pool, task)
     on_empty_fleet = partial(find_seats, pool.empty_fleet, shape, Policy())
-    verdict = verdict or judge(pool, claim)
-    if why := why_limited(pool, claim, verdict, pool_search(pool, shape), on_empty_fleet):
+    if why := why_limited(pool, claim, attempt.verdict, pool_search(pool, shape), on_empty_fleet):
         return why
-    known = pool.fits_empty_fleet
-    if shape not in known:
-        if len(known) == _CACHED_SHAPES:
-            known.clear()
-        known[shape] = on_empty_fleet(()) is not None
-    if known[shape]:
+    if task.keep:
+        return Why(RESOURCES, "Room is kept for it, and the tasks that hold it are stopping.")
+    if attempt.kept is Kept.QUOTA:
+        return Why(PRIORITY, "The quota that it needs is kept for a task ahead of it.")
+    if attempt.kept:
+        return Why(PRIORITY, "There is room, but it is kept for a task ahead of it.")
+    if fits_empty_fleet(pool, shape):
         return Why(RESOURCES, f"There is no room now for {_needs(shape)}.")
     return Why(NO_NODE_FITS, f"Even when idle, the pool could not give {_needs(shape)}.")
 

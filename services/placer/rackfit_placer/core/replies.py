@@ -16,6 +16,7 @@ _ENDINGS: Final = {
     wire.FAILED: "The executor reported that the task failed.",
     wire.CANCELLED: "The task was cancelled.",
     wire.TIMEOUT: "The task reached its time limit, or its QoS spent a budget.",
+    wire.PREEMPTED: "The task was evicted for one of a QoS that may preempt it.",
 }
 
 

@@ -10,7 +10,7 @@ from rackfit_placer.core.accounts import FACTOR_UNIT
 from rackfit_proto import qos
 from rackfit_proto.qos import Flag, Limit
 from rackfit_proto.slurm_pb2 import Slurmdb_qos_rec
-from rackfit_proto.units import MINUTE_NS
+from rackfit_proto.units import MINUTE_NS, SECOND_NS
 
 
 class Scope(enum.Enum):
@@ -99,6 +99,14 @@ class Rules:
         enforced = Flag.EnforceUsageThreshold in self.flags
         self.threshold = (qos.real_number(record, "usage_thres") or 0) if enforced else 0
         self.share_allowed = fairshare.share_allowed(self.threshold) if self.threshold else 0
+        self.reserves = Flag.NoReserve not in self.flags
+        self.suspends = bool(record.preempt_mode & qos.PreemptMode.suspend)
+        self.requeues = bool(record.preempt_mode & qos.PreemptMode.requeue)
+        self.grace_ns, self.exempt_ns = (
+            seconds * SECOND_NS if seconds < qos.NO_VAL else 0
+            for seconds in (record.Grace_time, record.preempt_exempt_time)
+        )
+        self.victims: list[str] = []  # Set by whoever knows the other records.
         self.caps = [_cap(*limit) for limit in qos.limits_of(record)]
         self.budgets = [cap for cap in self.caps if cap.measure is Measure.SPENT]
         self.at_start = self._start_order()

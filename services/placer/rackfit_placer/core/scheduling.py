@@ -2,10 +2,12 @@
 
 from typing import Any
 
-from rackfit_placer.core import accounting, admission, lifecycle, reasons
+from rackfit_placer.core import accounting, lifecycle, membership, reasons, reservation, starting
 from rackfit_placer.core.changes import Kind
 from rackfit_placer.core.deadlines import Due
 from rackfit_placer.core.pool import Pool
+from rackfit_placer.core.room import nodes_of
+from rackfit_placer.core.transitions import Cause
 from rackfit_proto.scheduler_pb2 import QUEUED, TIMEOUT
 from rackfit_proto.units import SECOND_NS
 
@@ -27,30 +29,37 @@ def settle(pool: Pool) -> None:
     while True:
         while due := pool.deadlines.pop_due(pool.now_ns):
             _fire(pool, *due)
+        if pool.may_resume:
+            lifecycle.resume_all(pool)
+            continue
+        reservation.choose_head(pool)
         task = pool.queue.first_woken()
         if task is None:
             break
-        verdict = admission.judge(pool, task.claim)
-        search = admission.pool_search(pool, task.claim.shape)
-        if not verdict.hold and (seats := search(verdict.allowances)):
-            pool.queue.remove(task)
-            lifecycle.place(pool, task, seats, verdict.assessment.time_limit_s)
-        else:
-            hold = verdict.hold or admission.hold_for_room(task.claim, verdict, search)
-            pool.queue.hold(task.claim, hold)
-    while pool.requeued:
-        task, reply = pool.requeued.pop()
+        if attempt := starting.try_start(pool, task):
+            pool.queue.hold(task, starting.hold_for(pool, task, attempt))
+    accounting.arm_ranking(pool)
+    while pool.unexplained:
+        task, reply = pool.unexplained.pop()
         if task.state == QUEUED:
-            reply.reason, reply.error = reasons.why_waiting(pool, task.claim)
+            reply.reason, reply.error = reasons.why_waiting(pool, task)
+        elif not reply.error:
+            reply.reason, reply.error = "Released", "The task is released, and starts at once."
 
 
 def _fire(pool: Pool, kind: Due, subject: Any) -> None:
     match kind:
+        case Due.NODE:
+            membership.lease_ran_out(pool, subject)
+        case Due.EXEMPTION:
+            for node in nodes_of(pool, subject):
+                pool.queue.room_gained(node)
         case Due.TASK:
             lifecycle.expire(pool, subject)
         case Due.BUDGET:
             for task in accounting.out_of_budget(pool, subject):
-                lifecycle.stop(pool, task, TIMEOUT)
+                if lifecycle.applies(task, Cause.BUDGET):
+                    lifecycle.stop(pool, task, Cause.BUDGET, TIMEOUT, "TimeLimit")
         case Due.DECAY:
             if accounting.decay(pool):
                 accounting.arm_period(pool, kind)

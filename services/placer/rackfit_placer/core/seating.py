@@ -1,7 +1,7 @@
 """Finding a seat for every member of a task, or for none."""
 
 from collections.abc import Collection, Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from rackfit_placer.core.cards import CardKind, CardOrder, KindTest
 from rackfit_placer.core.claims import Shape
@@ -19,10 +19,21 @@ class Allowance(NamedTuple):
     free_nodes: Collection[str] = ()  # Already counted, so using them costs nothing.
 
 
+class Guard(Protocol):
+    """Stands in for `Node.seat` where room is kept for another task."""
+
+    def __call__(
+        self, node: Node, allowed: KindTest | None, order: CardOrder | None
+    ) -> Seat | None: ...
+
+
 class Trial:
     """Seats taken so far, and what they leave of each allowance."""
 
-    def __init__(self, shape: Shape, allowances: Sequence[Allowance]) -> None:
+    def __init__(
+        self, shape: Shape, allowances: Sequence[Allowance], guard: Guard | None = None
+    ) -> None:
+        self._guard = guard
         self.seats: list[Seat] = []
         self._shape = shape
         self._allowances = allowances
@@ -36,11 +47,14 @@ class Trial:
     def seat_on(self, node: Node, order: CardOrder | None = None) -> Seat | None:
         if self._shape.distinct_nodes and node.name in self._nodes:
             return None
-        if not self._allowances:
-            return node.seat(self._shape, None, order)
-        if not self.affords(Seat(node.name)):
-            return None
-        return node.seat(self._shape, self._kind_test(node), order)
+        allowed = None
+        if self._allowances:
+            if not self.affords(Seat(node.name)):
+                return None
+            allowed = self._kind_test(node)
+        if self._guard:
+            return self._guard(node, allowed, order)
+        return node.seat(self._shape, allowed, order)
 
     def narrow(self, fleet: Fleet, mask: Mask) -> Mask:
         """Spares `seat_on` the nodes that it would refuse for their number."""
@@ -81,23 +95,37 @@ class Trial:
 
 
 def find_seats(
-    fleet: Fleet, shape: Shape, policy: Policy, allowances: Sequence[Allowance] = ()
+    fleet: Fleet,
+    shape: Shape,
+    policy: Policy,
+    allowances: Sequence[Allowance] = (),
+    guard: Guard | None = None,
+    within: Mask | None = None,
 ) -> list[Seat] | None:
     """Nothing stays booked."""
-    mask = fleet.passing(shape)
+    mask = fleet.passing(shape) if within is None else fleet.passing(shape) & within
     if shape.members == 1:
-        seat = _best_seat(fleet, shape, policy, mask, Trial(shape, allowances))
+        seat = best_seat(fleet, shape, policy, mask, Trial(shape, allowances, guard))
         return [seat] if seat else None
     for group in _groups(fleet, shape, policy, mask):
-        seats = _seat_by_policy(fleet, shape, policy, group, Trial(shape, allowances))
+        seats = _seat_by_policy(fleet, shape, policy, group, Trial(shape, allowances, guard))
         if not seats and allowances:
-            seats = _seat_thriftily(fleet, shape, policy, group, Trial(shape, allowances))
+            seats = _seat_thriftily(fleet, shape, policy, group, Trial(shape, allowances, guard))
         if seats:
             return seats
     return None
 
 
-def _best_seat(fleet: Fleet, shape: Shape, policy: Policy, mask: Mask, trial: Trial) -> Seat | None:
+def seats_on(node: Node, shape: Shape, allowances: Sequence[Allowance] = ()) -> list[Seat]:
+    """For as many members as the one node would take."""
+    trial = Trial(shape, allowances)
+    _fill(shape, node, trial)
+    for seat in trial.seats:
+        node.book(shape, seat, -1)
+    return trial.seats
+
+
+def best_seat(fleet: Fleet, shape: Shape, policy: Policy, mask: Mask, trial: Trial) -> Seat | None:
     order = shape.cards and policy.card_order(shape.cards)
     for node in fleet.ranked(shape, policy, trial.narrow(fleet, mask)):
         if seat := trial.seat_on(node, order):
@@ -122,7 +150,7 @@ def _seat_by_policy(
     fleet: Fleet, shape: Shape, policy: Policy, mask: Mask, trial: Trial
 ) -> list[Seat] | None:
     while len(trial.seats) < shape.members:
-        seat = _best_seat(fleet, shape, policy, mask, trial)
+        seat = best_seat(fleet, shape, policy, mask, trial)
         if seat is None:
             break
         trial.take(seat)
@@ -140,26 +168,24 @@ def _seat_thriftily(
     for_cards = not trial.limits_nodes
 
     def thrift(node: Node) -> tuple[int, int, int]:
-        alone = Trial(shape, ())
-        _fill(fleet, shape, node, alone)
-        _close(fleet, shape, alone)
+        alone = seats_on(node, shape)
         # A node of one model has no choice, so it goes before one that can use what is left.
         models = len({kind.model for kind in node.cards.kinds if kind})
-        cheapest = min((seat.card_milli for seat in alone.seats), default=0)
-        return cheapest * for_cards, models * for_cards, -len(alone.seats)
+        cheapest = min((seat.card_milli for seat in alone), default=0)
+        return cheapest * for_cards, models * for_cards, -len(alone)
 
     for node in sorted(fleet.ranked(shape, policy, mask), key=thrift):
-        _fill(fleet, shape, node, trial)
+        _fill(shape, node, trial)
     return _close(fleet, shape, trial)
 
 
-def _fill(fleet: Fleet, shape: Shape, node: Node, trial: Trial) -> None:
+def _fill(shape: Shape, node: Node, trial: Trial) -> None:
     def charge(kind: CardKind, _free: int) -> tuple[int, int]:
         return shape.cards.charge(kind) if shape.cards else 0, 0
 
     while len(trial.seats) < shape.members and (seat := trial.seat_on(node, charge)):
         trial.take(seat)
-        fleet.book(shape, seat)
+        node.book(shape, seat, 1)
 
 
 def _close(fleet: Fleet, shape: Shape, trial: Trial) -> list[Seat] | None:

@@ -18,6 +18,9 @@ DEFAULTS: Final = Settings(
     fairShare=False,
     halfLifeSeconds=7 * 24 * 3600,
     cardWeight=10,
+    nodeSilentSeconds=0,
+    nodeLostSeconds=0,
+    startSeconds=0,
 )
 
 
@@ -35,5 +38,7 @@ def changed(settings: Settings, change: Settings) -> Settings:
             )
     if 0 < result.halfLifeSeconds < MIN_HALF_LIFE_S:
         raise InvalidInputError(f"The half-life must be 0, or at least {MIN_HALF_LIFE_S} seconds.")
+    if result.nodeLostSeconds and not result.nodeSilentSeconds:
+        raise InvalidInputError("A node is lost only after it is silent: set that lease too.")
     pipego.check_plugins(result.pipego)
     return result

@@ -7,20 +7,15 @@ from typing import Final
 
 from google.protobuf.message import Message
 
-from rackfit_placer.core import accounting, lifecycle, operations, settings
+from rackfit_placer.core import accounting, membership, operations, settings, task_records
 from rackfit_placer.core.changes import Kind
-from rackfit_placer.core.claims import claim_of
-from rackfit_placer.core.deadlines import Due
 from rackfit_placer.core.inventory import describe
 from rackfit_placer.core.meter import Meter
-from rackfit_placer.core.nodes import Seat
-from rackfit_placer.core.numa import ZoneShare
 from rackfit_placer.core.pool import Pool
 from rackfit_placer.core.rules import Rules
-from rackfit_placer.core.tasks import Task
-from rackfit_proto import qos, scheduler_pb2, state_pb2
+from rackfit_proto import qos, scheduler_pb2
 from rackfit_proto.slurm_pb2 import Slurmdb_qos_rec
-from rackfit_proto.state_pb2 import PoolState, TaskState, Totals
+from rackfit_proto.state_pb2 import PoolState, Totals
 
 FORMAT: Final = 1
 _USE_KEYS: Final = (qos.CPU, qos.MEMORY, qos.CARDS)
@@ -43,11 +38,13 @@ def restore(pool: Pool, records: Mapping[str, bytes]) -> None:
         kind, *names = json.loads(key)
         by_kind[kind].append((names, value))
     for kind in Kind:
+        if kind is Kind.TASK:
+            task_records.load_all(pool, ((name, value) for (name,), value in by_kind[kind]))
+            continue
         for names, value in by_kind[kind]:
             _LOADERS[kind](pool, value, *names)
-    ended = sorted(pool.tasks.ended.items(), key=lambda item: item[1].ending)
-    pool.tasks.ended.clear()
-    pool.tasks.ended.update(ended)
+    membership.renew_leases(pool)
+    pool.may_resume = True
     for name in pool.accounts:
         accounting.arm_budgets(pool, name)
     accounting.arm_periods(pool)
@@ -73,62 +70,16 @@ def _load_pool(pool: Pool, value: bytes) -> None:
     pool.use_settings(settings.changed(settings.DEFAULTS, state.settings))
 
 
+def _status_state(pool: Pool, name: str) -> bytes | None:
+    return (name in pool.node_statuses and pool.node_statuses[name].SerializeToString()) or None
+
+
 def _load_node(pool: Pool, value: bytes, _name: str) -> None:
-    operations.put_node(pool, describe(scheduler_pb2.Node.FromString(value)), value)
+    membership.put(pool, describe(scheduler_pb2.Node.FromString(value)), value)
 
 
 def _load_qos(pool: Pool, value: bytes, name: str) -> None:
     operations.set_rules(pool, name, Rules(Slurmdb_qos_rec.FromString(value)))
-
-
-# The fields that a task and its record share.
-_TASK_FIELDS: Final = tuple(
-    field.name for field in TaskState.DESCRIPTOR.fields if field.name != "seats"
-)
-
-
-def _task_state(pool: Pool, name: str) -> TaskState | None:
-    task = pool.tasks.by_name.get(name)
-    if task is None:
-        return None
-    state = TaskState(**{field: getattr(task, field) for field in _TASK_FIELDS})
-    for seat in task.seats:
-        stored = state.seats.add(node=seat.node, cards=seat.cards, model=seat.model, lost=seat.lost)
-        stored.card_milli, (stored.lent_cpu, stored.lent_memory) = seat.card_milli, seat.lent
-        stored.on_zones = seat.zones is not None
-        for share in seat.zones or ():
-            stored.zones.add(**share._asdict())
-    return state
-
-
-def _seat(stored: state_pb2.Seat) -> Seat:
-    zones = tuple(ZoneShare(each.zone, each.cpu, each.memory, each.cards) for each in stored.zones)
-    return Seat(
-        stored.node,
-        tuple(stored.cards),
-        stored.model,
-        stored.card_milli,
-        (stored.lent_cpu, stored.lent_memory),
-        zones if stored.on_zones else None,
-        stored.lost,
-    )
-
-
-def _load_task(pool: Pool, value: bytes, name: str) -> None:
-    state = TaskState.FromString(value)
-    task = Task(name, **{field: getattr(state, field) for field in _TASK_FIELDS})
-    pool.tasks.by_name[name] = task
-    if task.ending:
-        pool.tasks.ended[name] = task
-        return
-    task.live_claim = claim_of(scheduler_pb2.Task.FromString(task.request))
-    task.seats = list(map(_seat, state.seats))
-    accounting.count_submitted(pool, task.claim, 1)
-    if task.seats:
-        lifecycle.occupy(pool, task)
-        pool.deadlines.set(Due.TASK, task.arrival, task.deadline_ns or None, task)
-    else:
-        pool.queue.add(task)
 
 
 def _totals(meters: Iterable[tuple[str, Meter]]) -> Totals | None:
@@ -182,7 +133,8 @@ _ENCODERS: Final[dict[Kind, Callable[..., Message | bytes | None]]] = {
     Kind.POOL: _pool_state,
     Kind.QOS: lambda pool, name: pool.rules[name].record if name in pool.rules else None,
     Kind.NODE: lambda pool, name: pool.node_records.get(name),
-    Kind.TASK: _task_state,
+    Kind.STATUS: _status_state,
+    Kind.TASK: task_records.encode,
     Kind.MIX: lambda pool: pool.learned.stored_mix(),
     Kind.PRICES: lambda pool: pool.learned.prices.stored(),
     Kind.SPENT: _spent_state,
@@ -190,11 +142,11 @@ _ENCODERS: Final[dict[Kind, Callable[..., Message | bytes | None]]] = {
     Kind.RANK: _rank_state,
     Kind.USE: _use_state,
 }
-_LOADERS: Final[dict[Kind, Callable[..., None]]] = {
+_LOADERS: Final[dict[Kind, Callable[..., object]]] = {
     Kind.POOL: _load_pool,
     Kind.QOS: _load_qos,
     Kind.NODE: _load_node,
-    Kind.TASK: _load_task,
+    Kind.STATUS: lambda pool, value, name: pool.node_statuses[name].MergeFromString(value),
     Kind.MIX: lambda pool, value: pool.learned.load_mix(value),
     Kind.PRICES: lambda pool, value: pool.learned.load_prices(value),
     Kind.SPENT: _load_spent,

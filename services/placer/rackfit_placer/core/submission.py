@@ -11,6 +11,7 @@ from rackfit_placer.core import (
     pipego,
     reasons,
     scheduling,
+    starting,
 )
 from rackfit_placer.core.admission import Search
 from rackfit_placer.core.changes import Kind
@@ -20,10 +21,11 @@ from rackfit_placer.core.pool import Pool
 from rackfit_placer.core.reasons import Why
 from rackfit_placer.core.replies import reply_without_task
 from rackfit_placer.core.tasks import Task
+from rackfit_placer.core.transitions import Cause
 from rackfit_placer.core.validation import MAX_TASK_NAME_BYTES, check_name, check_task_size
 from rackfit_proto import scheduler_pb2
 from rackfit_proto.errors import InvalidInputError
-from rackfit_proto.scheduler_pb2 import CONFLICT, QUEUED, REJECTED, ServerReply, ServerRequest
+from rackfit_proto.scheduler_pb2 import CONFLICT, REJECTED, ServerReply, ServerRequest
 
 _CONFLICT = Why("", "Another task has this name; it is untouched.")
 
@@ -32,11 +34,11 @@ def submit(pool: Pool, request: ServerRequest) -> ServerReply | None:
     """The answer, unless that is the named task's state."""
     if inline.books_nothing(request):
         return inline.answer(pool.settings, request, pool.now_ns)
-    return enter(pool, request.spec.task, lambda task: _admit(pool, task, request))
+    return enter(pool, request.spec.task, Cause.SUBMIT, lambda task: _admit(pool, task, request))
 
 
 def enter(
-    pool: Pool, wanted: scheduler_pb2.Task, admit: Callable[[Task], Why | None]
+    pool: Pool, wanted: scheduler_pb2.Task, cause: Cause, admit: Callable[[Task], Why | None]
 ) -> ServerReply | None:
     """Deals with repeats, conflicts and names. `admit` starts a new task, or says why not."""
     body = wanted.SerializeToString(deterministic=True)
@@ -51,7 +53,7 @@ def enter(
         return reply_without_task(wanted.name, REJECTED, pool.now_ns, inline.why_invalid(error))
     task = pool.tasks.add(wanted.name, body)
     if why := admit(task):
-        lifecycle.reject(pool, task, why)
+        lifecycle.reject(pool, task, cause, why)
     return None
 
 
@@ -65,7 +67,7 @@ def speak_as_pipego(pool: Pool, request: ServerRequest, answer: ServerReply) -> 
 
 def _admit(pool: Pool, task: Task, request: ServerRequest) -> Why | None:
     """Place or queue the task, or say why it is rejected."""
-    task.inline = bool(request.spec.nodes)
+    task.inline, task.max_wait_s = bool(request.spec.nodes), request.spec.task.maxWaitSeconds
     try:
         check_task_size(len(task.request))
         claim = claim_of(request.spec.task)
@@ -84,6 +86,8 @@ def _admit(pool: Pool, task: Task, request: ServerRequest) -> Why | None:
     accounting.count_submitted(pool, claim, 1)
     if not task.inline:
         _learn_from(pool, claim)
+    # A new user changes everyone's fair-share factor, and new prices how a gang chooses.
+    scheduling.settle(pool)
     return _start_or_wait(pool, task, claim, search, no_wait=request.spec.task.noWait)
 
 
@@ -93,26 +97,27 @@ def _learn_from(pool: Pool, claim: Claim) -> None:
     pool.changes[Kind.MIX,] = None
     if pool.learned.count(claim.shape, pool.fleet):
         pool.changes[Kind.PRICES,] = None
-        # A gang's members may now choose otherwise, and so find a way that they did not.
         pool.queue.signal(admission.Signal.ANY_CHANGE)
-        scheduling.settle(pool)
 
 
 def _start_or_wait(
     pool: Pool, task: Task, claim: Claim, search: Search, *, no_wait: bool
 ) -> Why | None:
-    # No waiting task can start at this point, so a newcomer that can is passing none of them.
-    verdict = admission.judge(pool, claim)
-    if not verdict.hold and (seats := search(verdict.allowances)):
-        lifecycle.place(pool, task, seats, verdict.assessment.time_limit_s)
-        return None
     if task.inline:
-        return reasons.why_limited(pool, claim, verdict, search) or reasons.no_inline_node(
-            claim.shape
-        )
-    why = reasons.why_waiting(pool, claim, verdict)
+        verdict = admission.judge(pool, claim)
+        if not verdict.hold and (seats := search(verdict.allowances)):
+            lifecycle.place(pool, task, seats, verdict.assessment.time_limit_s)
+            return None
+        why = reasons.why_limited(pool, claim, verdict, search)
+        return why or reasons.no_inline_node(claim.shape)
+    # No waiting task can start at this point, so only what is kept for one can stop a newcomer.
+    attempt = starting.try_start(pool, task, may_preempt=not no_wait)
+    if task.seats:
+        return None
+    why = reasons.why_waiting(pool, task, attempt)
     if no_wait:
         return why
-    pool.queue.add(task, verdict.hold or admission.hold_for_room(claim, verdict, search))
-    lifecycle.announce(pool, task, QUEUED, why)
+    if attempt:
+        pool.queue.add(task, starting.hold_for(pool, task, attempt))
+    lifecycle.wait(pool, task, why)
     return None

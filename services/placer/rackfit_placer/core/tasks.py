@@ -8,15 +8,14 @@ from typing import Final
 from rackfit_placer.core.claims import Claim
 from rackfit_placer.core.nodes import Seat
 from rackfit_proto.scheduler_pb2 import (
-    PLACED,
-    QUEUED,
-    RUNNING,
     STATE_UNSPECIFIED,
     STOPPING,
     State,
 )
 
-HOLDING: Final = frozenset({PLACED, RUNNING, STOPPING})
+NEVER: Final = 2**63
+# When a task on nodes is expected to leave them. Those with no time limit go last, oldest first.
+EndKey = tuple[int, int, int]
 
 
 @dataclass(slots=True, eq=False)
@@ -25,7 +24,7 @@ class Task:
     request: bytes  # Serialized so that equal tasks have equal bytes. Empty once rejected.
     arrival: int
     live_claim: Claim | None = None
-    state: State.ValueType = QUEUED
+    state: State.ValueType = STATE_UNSPECIFIED
     reason: str = ""  # A waiting task's is worked out when asked for.
     rejection: str = ""
     attempt: int = 1
@@ -38,11 +37,48 @@ class Task:
     seats: Sequence[Seat] = ()
     fate: State.ValueType = STATE_UNSPECIFIED  # What it becomes after STOPPING.
     inline: bool = False
+    since_ns: int = 0  # When it last began to run, or was suspended.
+    ran_ns: int = 0  # Before that.
+    stop_ns: int = 0  # The full length of its STOPPING.
+    started: bool = False
+    held: bool = False
+    interrupted: bool = False  # A member reported something other than success.
+    passed: int = 0  # The arrival of the reserved task whose quota it uses.
+    max_wait_s: int = 0
+    keep: "Keep | None" = None  # Of a preemptor that waits for its victims.
+    end_key: EndKey | None = None
 
     @property
     def claim(self) -> Claim:
         assert self.live_claim, "an ended task claims nothing"
         return self.live_claim
+
+
+@dataclass(eq=False)
+class Keep:
+    """Room that is kept for a waiting task, once certain others have gone."""
+
+    task: Task
+    seats: Sequence[Seat]
+    victims: list[Task]
+    until: EndKey | None = None  # Of a reservation: every task that ends by then is gone too.
+
+    def __post_init__(self) -> None:
+        self.seats_on: dict[str, list[Seat]] = {}
+        for seat in self.seats:
+            self.seats_on.setdefault(seat.node, []).append(seat)
+
+    @property
+    def start_ns(self) -> int:
+        """0 if it is not known."""
+        if self.until:
+            return self.until[0] if self.until[0] < NEVER else 0
+        return max((each.deadline_ns for each in self.victims if each.state == STOPPING), default=0)
+
+    def outlasts(self, task: Task) -> bool:
+        if self.until is None or task.end_key is None:
+            return task in self.victims
+        return task.end_key <= self.until or task.end_key[0] <= self.start_ns
 
 
 class Tasks:

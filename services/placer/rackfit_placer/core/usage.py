@@ -5,6 +5,7 @@ from collections import defaultdict
 from rackfit_placer.core.changes import Changes, Kind
 from rackfit_placer.core.meter import Meter
 from rackfit_placer.core.tasks import Task
+from rackfit_proto.scheduler_pb2 import SUSPENDED
 from rackfit_proto.units import DAY_NS
 from rackfit_proto.usage_pb2 import Tally, Usage
 
@@ -25,9 +26,9 @@ class DailyUse:
             return
         for seat in task.seats:
             key = qos, user, seat.model
-            amounts = shape.cpu, shape.memory, seat.card_milli
+            amounts = 0 if task.state == SUSPENDED else shape.cpu, shape.memory, seat.card_milli
             for meter, amount in zip(self.rows[key], amounts, strict=True):
-                meter.add_rate(sign * amount, task.placed_ns, now_ns)
+                meter.add_rate(sign * amount, task.since_ns, now_ns)
             self._unreported[key] = None
             if sign < 0:
                 self._changes[Kind.USE, *key] = None

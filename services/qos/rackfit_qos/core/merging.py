@@ -8,7 +8,7 @@ from rackfit_proto.qos import PreemptMode
 from rackfit_proto.slurm_pb2 import Slurmdb_qos_rec
 
 MAX_RECORD_BYTES: Final = 64 << 10
-_ZERO_WHEN_CLEARED: Final = ("Grace_time", "priority", "preempt_mode")
+_ZERO_WHEN_CLEARED: Final = ("Grace_time", "priority", "preempt_mode", "preempt_exempt_time")
 _WAYS_TO_PREEMPT: Final = PreemptMode.suspend | PreemptMode.requeue | PreemptMode.cancel
 
 

@@ -1,0 +1,1 @@
+"""A reference executor: it reports its host, and runs the tasks that are placed there."""

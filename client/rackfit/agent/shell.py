@@ -1,0 +1,100 @@
+"""The agent's side of Kafka. Its tasks go on while Kafka, or the agent itself, is away."""
+
+import asyncio
+from contextlib import suppress
+from typing import Final
+
+import structlog
+
+from rackfit.agent.executor import Executor
+from rackfit.agent.host import Host
+from rackfit_bus.admin import has_topic
+from rackfit_bus.caller import produce
+from rackfit_bus.clients import KAFKA_FAILURES, REQUEST_TIMEOUT_S, Cluster
+from rackfit_bus.process import stop_on_signal
+from rackfit_bus.reader import end_offsets, open_reader
+from rackfit_bus.records import EVENT_HEADERS, Outgoing
+from rackfit_bus.topics import PoolTopics
+from rackfit_proto import ServerReply
+from rackfit_proto.errors import InvalidInputError
+
+_POLL_S: Final = 0.1
+_RETRY_S: Final = 1
+
+log = structlog.get_logger()
+
+
+async def run_agent(
+    cluster: Cluster, topics: PoolTopics, host: Host, executor: Executor | None, interval_s: float
+) -> None:
+    async def serve() -> None:
+        while True:
+            try:
+                if await has_topic(cluster, topics.replies):
+                    await _serve(cluster, topics, host, executor, interval_s)
+                log.warning("the pool has no topics yet; waiting for its placer")
+            except KAFKA_FAILURES as error:
+                log.warning("Kafka failed; trying again", error=repr(error))
+            await asyncio.sleep(_RETRY_S)
+
+    await _first_of(asyncio.create_task(serve()), asyncio.create_task(stop_on_signal().wait()))
+
+
+async def _first_of(*tasks: "asyncio.Task[object]") -> None:
+    try:
+        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+        outcomes = await asyncio.gather(*tasks, return_exceptions=True)
+    for outcome in outcomes:
+        if isinstance(outcome, Exception):
+            raise outcome
+
+
+async def _serve(
+    cluster: Cluster, topics: PoolTopics, host: Host, executor: Executor | None, interval_s: float
+) -> None:
+    async def report() -> None:
+        node = await asyncio.to_thread(host.describe)
+        async with asyncio.timeout(REQUEST_TIMEOUT_S):
+            record = Outgoing(node.name.encode(), node.SerializeToString())
+            await (await produce(producer, topics.nodes, record))
+
+    async def keep_reporting() -> None:
+        while True:
+            await asyncio.sleep(interval_s)
+            await report()
+
+    async def execute(executor: Executor) -> None:
+        name, is_new = topics.replies.name, executor.offset is None
+        async with (
+            cluster.consumer() as probe,
+            open_reader(cluster, name, executor.offset, rewind=True) as replies,
+        ):
+            while True:
+                # Only the latest word on a task is acted on, so a stale RUNNING launches nothing.
+                async with asyncio.timeout(None if is_new else 10 * REQUEST_TIMEOUT_S):
+                    async for record in replies.read_until(
+                        (await end_offsets(probe, [name]))[name]
+                    ):
+                        with suppress(InvalidInputError):
+                            executor.see(record.parse(ServerReply), record.offset)
+                executor.offset = replies.next_offset
+                if is_new:
+                    executor.disown_started()
+                    executor.save()
+                    is_new = False
+                for event in executor.step():
+                    await produce(
+                        producer,
+                        topics.requests,
+                        Outgoing(None, event.SerializeToString(), EVENT_HEADERS),
+                    )
+                await asyncio.wait([replies.fetch()], timeout=_POLL_S if executor.busy else None)
+
+    async with cluster.producer() as producer:
+        await report()
+        log.info("ready")
+        work = [keep_reporting(), *([execute(executor)] if executor else [])]
+        await _first_of(*map(asyncio.create_task, work))

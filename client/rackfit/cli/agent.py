@@ -1,0 +1,50 @@
+"""`rackfit agent`."""
+
+import socket
+from pathlib import Path
+from typing import Annotated
+
+from rackfit.cli.options import LOCAL_KAFKA, Bootstrap, PoolName, option
+
+
+def agent(
+    bootstrap: Bootstrap = LOCAL_KAFKA,
+    pool: PoolName = "default",
+    node: Annotated[
+        str | None, option("--node", "This node's name; the host's by default.")
+    ] = None,
+    labels: Annotated[list[str] | None, option("--label", "A label.", metavar="KEY=VALUE")] = None,
+    cpus: Annotated[str | None, option("--cpus", "Offer this many CPUs, not all.")] = None,
+    memory: Annotated[str | None, option("--memory", "Offer this much, such as 64Gi.")] = None,
+    folder: Annotated[
+        Path, option("--dir", "Where its records and tasks' output are kept.")
+    ] = Path(".rackfit-agent"),
+    interval: Annotated[float, option("--interval", "Seconds between reports.", min=0.1)] = 10,
+    run_commands: Annotated[
+        bool,
+        option(
+            "--run-commands",
+            "Run tasks' commands. Whoever can write the pool's requests can then run code here, "
+            "as this user.",
+        ),
+    ] = False,
+) -> None:
+    """Report this host as a node, and with --run-commands run the tasks that are placed on it."""
+    import asyncio
+
+    from rackfit.agent.executor import Executor
+    from rackfit.agent.host import Host
+    from rackfit.agent.shell import run_agent
+    from rackfit_bus.clients import Cluster
+    from rackfit_bus.logs import configure_logs
+    from rackfit_bus.topics import PoolTopics
+    from rackfit_proto.errors import InvalidInputError
+
+    pairs = [label.partition("=") for label in labels or ()]
+    if not all(key and equals for key, equals, _ in pairs):
+        raise InvalidInputError("--label takes KEY=VALUE, such as rack=a1.")
+    cluster, topics, name = Cluster(bootstrap), PoolTopics(pool), node or socket.gethostname()
+    host = Host(name, {key: value for key, _, value in pairs}, cpus, memory)
+    configure_logs("info", service="agent", pool=pool, node=name)
+    executor = Executor(name, folder, pool) if run_commands else None
+    asyncio.run(run_agent(cluster, topics, host, executor, interval))

@@ -1,0 +1,98 @@
+"""Daily controls on tasks and nodes."""
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from rackfit.cli.errors import reporting_errors, with_kafka
+from rackfit.cli.options import LOCAL_KAFKA, AsJson, Bootstrap, PoolName, Timeout
+
+if TYPE_CHECKING:
+    from rackfit_proto import Event, Outcome
+
+_ON_TASKS = {
+    "status": "Show tasks; for one that waits, its place in the queue and its expected start.",
+    "cancel": "Cancel tasks.",
+    "hold": "Keep waiting tasks from starting. They keep their place.",
+    "release": "Let held tasks start.",
+}
+_ON_NODES = {
+    "cordon": ("CORDON", "Place no new task on these nodes."),
+    "drain": ("DRAIN", "Cordon these nodes, and stop their tasks and queue them again."),
+    "uncordon": ("OPEN", "End a cordon or a drain."),
+}
+
+
+def add_to(app: typer.Typer) -> None:
+    for kind, text in _ON_TASKS.items():
+        app.command(kind, help=text)(reporting_errors(_task_command(kind)))
+    for name, (mode, text) in _ON_NODES.items():
+        app.command(name, help=text)(reporting_errors(_node_command(mode)))
+
+
+def _task_command(kind: str) -> Callable[..., None]:
+    def command(
+        tasks: Annotated[list[str], typer.Argument(help="Their names.")],
+        bootstrap: Bootstrap = LOCAL_KAFKA,
+        pool: PoolName = "default",
+        as_json: AsJson = False,
+        timeout: Timeout = 60,
+    ) -> None:
+        from rackfit.eventlog import json_line
+        from rackfit.report import print_replies
+        from rackfit_proto import Event, State
+
+        events = [Event() for _ in tasks]
+        for event, name in zip(events, tasks, strict=True):
+            getattr(event, kind).task = name
+        replies = [outcome.reply for outcome in send_events(events, bootstrap, pool, timeout)]
+        if as_json:
+            print(*map(json_line, replies), sep="\n")
+        else:
+            print_replies(replies, outlook=any(reply.queuePosition for reply in replies))
+        if any(reply.state == State.UNKNOWN for reply in replies):
+            raise typer.Exit(2)
+
+    return command
+
+
+def _node_command(mode: str) -> Callable[..., None]:
+    def command(
+        nodes: Annotated[list[str], typer.Argument(help="Their names.")],
+        bootstrap: Bootstrap = LOCAL_KAFKA,
+        pool: PoolName = "default",
+        timeout: Timeout = 60,
+    ) -> None:
+        from rackfit.terminal import notice, printable
+        from rackfit_bus.clients import Cluster
+        from rackfit_bus.reader import read_table
+        from rackfit_bus.topics import PoolTopics
+        from rackfit_proto import Event, NodeControl
+
+        controls = [NodeControl(name=name, mode=NodeControl.Mode.Value(mode)) for name in nodes]
+        send_events([Event(nodeControl=each) for each in controls], bootstrap, pool, timeout)
+        cluster = Cluster(bootstrap)
+        known = with_kafka(cluster, read_table(cluster, PoolTopics(pool).nodes.name))
+        for name in nodes:
+            print(f"{printable(name)}: {mode}")
+            if name.encode() not in known:
+                notice(f"The pool has no node {name!r} now; this holds for it if it joins.")
+
+    return command
+
+
+def send_events(
+    events: Sequence["Event"], bootstrap: str, pool: str, timeout: float
+) -> list["Outcome"]:
+    from rackfit.sender import Sender
+    from rackfit_bus.clients import Cluster
+    from rackfit_bus.topics import PoolTopics
+
+    cluster, topics = Cluster(bootstrap), PoolTopics(pool)
+
+    async def outcomes() -> list["Outcome"]:
+        async with Sender(cluster, topics, timeout) as sender:
+            return [each async for each in sender.send(enumerate(events, 1))]
+
+    return with_kafka(cluster, outcomes())

@@ -1,0 +1,164 @@
+"""Finding room for a task without taking what is kept for another."""
+
+import enum
+from collections.abc import Container, Iterator, Sequence
+from typing import NamedTuple
+
+from rackfit_placer.core import admission, reservation
+from rackfit_placer.core.admission import Verdict
+from rackfit_placer.core.cards import CardOrder, KindTest
+from rackfit_placer.core.claims import Shape
+from rackfit_placer.core.nodes import Node, Seat
+from rackfit_placer.core.pool import Pool
+from rackfit_placer.core.room import Lift, booked, lifted
+from rackfit_placer.core.seating import Trial, find_seats
+from rackfit_placer.core.tasks import Keep, Task
+from rackfit_proto.scheduler_pb2 import STOPPING
+from rackfit_proto.units import SECOND_NS
+
+
+class Kept(enum.Enum):
+    ROOM = enum.auto()
+    QUOTA = enum.auto()
+
+
+class Attempt(NamedTuple):
+    verdict: Verdict
+    seats: list[Seat] | None = None
+    kept: Kept | None = None  # What it would have had, but for another task.
+    passable_s: int = 0  # A time limit short enough to get past that.
+    passes: Task | None = None  # The reserved task whose quota it would use for a while.
+
+
+class KeptRoom:
+    """The keeps that bind one task: all but those that begin after its time limit has ended."""
+
+    def __init__(self, pool: Pool, task: Task, time_limit_s: int, reserved: Keep | None) -> None:
+        def window_s(keep: Keep) -> int:
+            return (keep.start_ns - pool.now_ns) // SECOND_NS
+
+        self._pool, self._shape = pool, task.claim.shape
+        self._own = task.keep.seats_on if task.keep else {}
+        self._others = sorted(
+            (k for k in pool.preemptors.values() if k.task is not task),
+            key=lambda k: k.task.arrival,
+        )
+        self._preemptors = [k for k in self._others if not 0 < time_limit_s <= window_s(k)]
+        self.reserved = (
+            reserved if reserved and not 0 < time_limit_s <= window_s(reserved) else None
+        )
+        self.keeps = [*self._preemptors, *filter(None, [self.reserved])]
+        self.passable_s = max([0, *map(window_s, self.keeps)])
+
+    def touches(self, seats: Sequence[Seat]) -> bool:
+        return any(seat.node in keep.seats_on for keep in self.keeps for seat in seats)
+
+    def __call__(
+        self, node: Node, allowed: KindTest | None, order: CardOrder | None
+    ) -> Seat | None:
+        shape = self._shape
+        seat = node.seat(shape, allowed, order)
+        if seat is None or not self.touches([seat]):
+            return seat
+        for among in self._card_choices(node):
+            if seat := node.seat(shape, allowed, order, among):
+                node.book(shape, seat, 1)
+                spared = self._still_fit(node)
+                node.book(shape, seat, -1)
+                if spared:
+                    return seat
+        return None
+
+    def _card_choices(self, node: Node) -> Iterator[Container[int] | None]:
+        yield None
+        if need := self._shape.cards:
+            kept = {
+                i for keep in self.keeps for s in keep.seats_on.get(node.name, ()) for i in s.cards
+            }
+            yield set(range(len(node.cards.kinds))) - kept
+            if need.cards == 1:
+                yield from ([index] for index in sorted(kept))
+
+    def _still_fit(self, node: Node) -> bool:
+        pool, here = self._pool, self._pool.tasks_on[node.name]
+        preemptors = [keep for keep in self._preemptors if node.name in keep.seats_on]
+        victims = (task for keep in preemptors for task in keep.victims if task in here)
+        # A victim that is not stopping is yet to be suspended.
+        with lifted(pool, node, [Lift(task, task.state != STOPPING) for task in victims]):
+            if not _all_fit(node, preemptors):
+                return False
+        if not self.reserved or node.name not in self.reserved.seats_on or node.name in self._own:
+            return True
+        with (
+            lifted(pool, node, map(Lift, filter(self.reserved.outlasts, here))),
+            booked(node, self._others),
+        ):
+            return _all_fit(node, [self.reserved])
+
+
+def _all_fit(node: Node, keeps: Sequence[Keep]) -> bool:
+    """Each may take other cards than were planned, of the model that its quota was proven for."""
+    taken: list[tuple[Shape, Seat]] = []
+    try:
+        for keep in keeps:
+            shape = keep.task.claim.shape
+            for planned in keep.seats_on[node.name]:
+                seat = node.seat(shape, lambda kind, model=planned.model: kind.model == model)  # type: ignore[misc]
+                if seat is None:
+                    return False
+                node.book(shape, seat, 1)
+                taken.append((shape, seat))
+        return True
+    finally:
+        for shape, seat in taken:
+            node.book(shape, seat, -1)
+
+
+def find_room(pool: Pool, task: Task) -> Attempt:
+    """Changes nothing."""
+    verdict, shape = admission.judge_task(pool, task), task.claim.shape
+    if verdict.hold:
+        return Attempt(verdict)
+    allowances = verdict.allowances
+    seats = find_seats(pool.fleet, shape, pool.policy, allowances)
+    if not seats or not (pool.head or pool.preemptors):
+        return Attempt(verdict, seats)
+    reserved = reservation.ahead_of(pool, task)
+    kept = KeptRoom(pool, task, verdict.assessment.time_limit_s, reserved)
+    if kept.touches(seats):
+        seats = find_seats(pool.fleet, shape, pool.policy, allowances, kept)
+        if not seats:
+            return Attempt(verdict, None, Kept.ROOM, kept.passable_s)
+    return spare_quota(pool, task, Attempt(verdict, seats), reserved, kept)
+
+
+def spare_quota(
+    pool: Pool, task: Task, attempt: Attempt, reserved: Keep | None, kept: KeptRoom
+) -> Attempt:
+    """It may use the reserved task's quota only if enough is back by the reserved start."""
+    qos = task.claim.qos
+    if not reserved or reserved.task.claim.qos != qos or task.keep or not pool.rules[qos].at_start:
+        return attempt
+    assert attempt.seats
+    task.since_ns, task.time_limit_s = pool.now_ns, attempt.verdict.assessment.time_limit_s
+    admission.suppose(pool, task, attempt.seats, 1)
+    try:
+        if _within_limits(pool, reserved, []):
+            return attempt
+        gone = [each for each in pool.accounts[qos].holding if reserved.outlasts(each)]
+        if not kept.reserved or _within_limits(pool, reserved, gone):
+            return attempt._replace(passes=reserved.task)
+        return Attempt(attempt.verdict, None, Kept.QUOTA)
+    finally:
+        admission.suppose(pool, task, attempt.seats, -1)
+        task.since_ns = task.time_limit_s = 0
+
+
+def _within_limits(pool: Pool, reserved: Keep, gone: Sequence[Task]) -> bool:
+    verdict = admission.judge_without(pool, reserved.task.claim, gone)
+    trial = Trial(reserved.task.claim.shape, verdict.allowances)
+    for seat in reserved.seats:
+        if not trial.affords(seat):
+            return False
+        trial.take(seat)
+    return not verdict.hold
