@@ -88,7 +88,7 @@ def run(folder, job):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("traces", type=Path, help="a folder with the openb CSV files")
-    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[2, 3, 4])
     arguments = parser.parse_args()
     jobs = [(mix, policy, seed) for mix in MIXES for policy in POLICIES for seed in arguments.seeds]
     with ProcessPoolExecutor() as workers:

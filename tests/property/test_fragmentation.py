@@ -27,7 +27,7 @@ def options(prices, each, shape):
     free, kinds, need = each.cards.free_milli, each.cards.kinds, shape.cards
     if cpu < shape.cpu or memory < shape.memory:
         return
-    before = value(prices, free, cpu, memory) + sum(free)
+    before = value(prices, free, cpu, memory) + sum(free) * prices.tightness
     if need is None:
         totals = each.description.capacity
         used = [
@@ -97,6 +97,8 @@ def test_the_vector_code_chooses_as_a_plain_loop_does(seed):
         seats = seating.find_seats(pool.fleet, shape, pool.policy)
         assert (seats and (seats[0].node, seats[0].cards)) == (best and best[2:])
         compared += bool(best)
+        if seed % 2 and not best:
+            pool.learned.count_wait(shape)
         if world.submit(f"t{number}", **ask).name:
             running.append(f"t{number}")
         if len(running) > 60:
@@ -105,6 +107,7 @@ def test_the_vector_code_chooses_as_a_plain_loop_does(seed):
             world.apply(Event(removeNode={"name": f"n{rng.randrange(30)}"}))
             world.apply(Event(node=random_node(rng, f"n{20 + number // 50}")))
     assert compared > 400
+    assert (pool.learned.prices.tightness > 1) == seed % 2
     assert any(pool.learned.prices.models.values())
 
 

@@ -1,6 +1,7 @@
 """Running one service as a process, until it is told to stop."""
 
 import asyncio
+import gc
 import signal
 from contextlib import AsyncExitStack
 
@@ -26,6 +27,8 @@ async def _tell_nobody(_active: bool) -> None:
 async def serve(
     cluster: Cluster, service: Service, gateway: Gateway, grpc_address: str | None
 ) -> None:
+    # Deciding makes many objects and few cycles, so the collector's default pace is waste.
+    gc.set_threshold(100_000, 20, 20)
     stop = stop_on_signal()
     async with AsyncExitStack() as stack:
         on_active = (

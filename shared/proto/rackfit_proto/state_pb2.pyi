@@ -369,11 +369,13 @@ class Mix(_message.Message):
     MEMORY_FIELD_NUMBER: _builtins.int
     SHARES_FIELD_NUMBER: _builtins.int
     PINNED_FIELD_NUMBER: _builtins.int
+    WAITED_FIELD_NUMBER: _builtins.int
     arrivals: _builtins.int
     next_freeze: _builtins.int
     demand: _builtins.int
     cpu: _builtins.int
     memory: _builtins.int
+    waited: _builtins.int
     @_builtins.property
     def shares(self) -> _containers.ScalarMap[_builtins.int, _builtins.int]: ...
     @_builtins.property
@@ -388,10 +390,11 @@ class Mix(_message.Message):
         memory: _builtins.int = ...,
         shares: _abc.Mapping[_builtins.int, _builtins.int] | None = ...,
         pinned: _abc.Iterable[Global___Mix.Pinned] | None = ...,
+        waited: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["arrivals", b"arrivals", "cpu", b"cpu", "demand", b"demand", "memory", b"memory", "next_freeze", b"next_freeze", "pinned", b"pinned", "shares", b"shares"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["arrivals", b"arrivals", "cpu", b"cpu", "demand", b"demand", "memory", b"memory", "next_freeze", b"next_freeze", "pinned", b"pinned", "shares", b"shares", "waited", b"waited"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -427,8 +430,10 @@ class Prices(_message.Message):
     CPU_PER_CARD_FIELD_NUMBER: _builtins.int
     MEMORY_PER_CARD_FIELD_NUMBER: _builtins.int
     MODELS_FIELD_NUMBER: _builtins.int
+    TIGHTNESS_FIELD_NUMBER: _builtins.int
     cpu_per_card: _builtins.int
     memory_per_card: _builtins.int
+    tightness: _builtins.int
     @_builtins.property
     def free_space(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
     @_builtins.property
@@ -440,10 +445,11 @@ class Prices(_message.Message):
         cpu_per_card: _builtins.int = ...,
         memory_per_card: _builtins.int = ...,
         models: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        tightness: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cpu_per_card", b"cpu_per_card", "free_space", b"free_space", "memory_per_card", b"memory_per_card", "models", b"models"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cpu_per_card", b"cpu_per_card", "free_space", b"free_space", "memory_per_card", b"memory_per_card", "models", b"models", "tightness", b"tightness"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -31,7 +31,8 @@ def take(pool: Pool, task: Task) -> None:
     """Count a task as its state calls for, from its `since_ns`. `give_back` undoes it."""
     pool.accounts[task.claim.qos].holding[task] = None
     _count(pool, task, 1, task.since_ns)
-    arm_periods(pool)
+    if not (pool.deadlines.is_set(Due.MIDNIGHT, 0) and pool.deadlines.is_set(Due.DECAY, 0)):
+        arm_periods(pool)
 
 
 def give_back(pool: Pool, task: Task) -> None:

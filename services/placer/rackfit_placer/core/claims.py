@@ -1,6 +1,7 @@
 """What a task asks for, checked, and without all that does not affect where it goes."""
 
-from typing import NamedTuple
+from functools import lru_cache
+from typing import Final, NamedTuple
 
 from rackfit_placer.core import keys, numa, validation
 from rackfit_placer.core.card_requests import card_need
@@ -8,6 +9,8 @@ from rackfit_placer.core.cards import CardFilter, CardNeed
 from rackfit_proto import qos
 from rackfit_proto.errors import InvalidInputError, quoted
 from rackfit_proto.scheduler_pb2 import Task
+
+_CACHED_BYTES: Final = 1024
 
 
 class NodeFilter(NamedTuple):
@@ -48,7 +51,20 @@ class Claim(NamedTuple):
 def claim_of(task: Task) -> Claim:
     validation.check_length("task.qos", task.qos, qos.MAX_NAME_BYTES)
     validation.check_length("task.user", task.user, qos.MAX_NAME_BYTES)
-    return Claim(_shape(task), task.qos.lower() or qos.NORMAL, task.user, task.timeLimitSeconds)
+    # Most tasks are of a few shapes, so each is checked once and its one copy is shared.
+    nameless = Task()
+    nameless.CopyFrom(task)
+    nameless.name = nameless.user = nameless.qos = ""
+    nameless.timeLimitSeconds = 0
+    nameless.ClearField("command")
+    body = nameless.SerializeToString()
+    shape = _known_shape(body) if len(body) <= _CACHED_BYTES else _shape(task)
+    return Claim(shape, task.qos.lower() or qos.NORMAL, task.user, task.timeLimitSeconds)
+
+
+@lru_cache(maxsize=4096)
+def _known_shape(body: bytes) -> Shape:
+    return _shape(Task.FromString(body))
 
 
 def _shape(task: Task) -> Shape:

@@ -41,6 +41,9 @@ class Deadlines:
             entry = self._entries[kind, key] = at_ns, kind, key, subject
             self._sorted.add(entry)
 
+    def is_set(self, kind: Due, key: int | str) -> bool:
+        return (kind, key) in self._entries
+
     def next_ns(self) -> int | None:
         return self._sorted[0][0] if self._entries else None
 

@@ -140,7 +140,9 @@ class LeastFragmented(Policy):
         self._card_free[: len(free), row] = free
         if self._prices is self._learned.prices:
             self._card_value[row] = value = sum(map(self._prices.free_space.__getitem__, free))
-            self._value_before[row] = self._value(value, node.free[0], node.free[1]) + sum(free)
+            self._value_before[row] = (
+                self._value(value, node.free[0], node.free[1]) + sum(free) * self._prices.tightness
+            )
 
     def _describe_row(self, node: Node) -> None:
         self._described[node.row] = node.description
@@ -169,4 +171,4 @@ class LeastFragmented(Policy):
         table, count = fleet.table, len(fleet.nodes)
         # Adding the free space favours fuller nodes, and so keeps empty ones for large tasks.
         values = self._values(self._card_value[:count], table[CPU], table[MEMORY])
-        self._value_before[:count] = values + table[CARD_MILLI]
+        self._value_before[:count] = values + table[CARD_MILLI] * prices.tightness

@@ -23,6 +23,7 @@ LARGEST_AMOUNT: Final = 2**40
 _LARGEST_ASK: Final = 2**30
 _MODEL_SETS: Final = 64
 _MODELS_IN_A_SET: Final = 16
+_TIGHTENING, _TIGHTEST = 1000, 50
 
 _FREE: Final = np.arange(MILLI)
 # Convex, so that filling a used card never looks dearer than opening a fresh one.
@@ -36,11 +37,15 @@ class Prices:
         cpu_per_card: int = 1,
         memory_per_card: int = 1,
         models: Mapping[str, int] = {},
+        tightness: int = 1,
     ) -> None:
         self.free_space = free_space  # The value of a card, by its free thousandths.
         self.cpu_per_card = cpu_per_card
         self.memory_per_card = memory_per_card  # MiB.
         self.models = models  # For each thousandth of a card.
+        self.tightness = (
+            tightness  # What each free thousandth of a node costs the task placed there.
+        )
 
     def stored(self) -> state_pb2.Prices:
         return state_pb2.Prices(**vars(self))
@@ -58,12 +63,14 @@ class Learned:
             stored.cpu_per_card,
             stored.memory_per_card,
             dict(stored.models),
+            stored.tightness,
         )
 
     def load_mix(self, value: bytes) -> None:
         mix = state_pb2.Mix.FromString(value)
         self._arrivals, self._next_freeze = mix.arrivals, mix.next_freeze
         self._demand, self._cpu, self._memory = mix.demand, mix.cpu, mix.memory
+        self._waited = mix.waited
         self._shares = Counter(dict(mix.shares))
         self._pinned = Counter({tuple(each.models): each.demand for each in mix.pinned})
 
@@ -74,6 +81,7 @@ class Learned:
             demand=self._demand,
             cpu=self._cpu,
             memory=self._memory,
+            waited=self._waited,
             shares=self._shares,
             pinned=[
                 state_pb2.Mix.Pinned(models=models, demand=demand)
@@ -99,6 +107,11 @@ class Learned:
             self._forget_a_little()
         return True
 
+    def count_wait(self, shape: Shape) -> None:
+        """Count an arrival that found no room."""
+        if shape.cards and shape.cards.cards > 1:
+            self._waited += _ONE * shape.members * shape.cards.cards * MILLI
+
     def _count_cards(self, need: CardNeed, weight: int, fleet: Fleet) -> None:
         present = [kind for kind in fleet.card_kinds if kind]
         usable = [kind for kind in present if need.filter.accepts(kind)]
@@ -120,7 +133,11 @@ class Learned:
             min(max(1, 100 * total // self._demand), LARGEST_AMOUNT) if self._demand else 1
             for total in (self._cpu, self._memory)
         )
-        self.prices = Prices(free_space, cpu, memory, self._model_prices(fleet, free_space))
+        # While tasks of several cards wait, emptying nodes matters more than a perfect fit.
+        tightness = 1 + min(_TIGHTENING * self._waited // (self._demand or 1), _TIGHTEST)
+        self.prices = Prices(
+            free_space, cpu, memory, self._model_prices(fleet, free_space), tightness
+        )
 
     def _free_space_values(self) -> Table:
         """A knapsack: the most that the shares which do arrive could make of each free space."""
@@ -153,6 +170,7 @@ class Learned:
 
     def _forget_a_little(self) -> None:
         self._demand = self._demand * _KEPT // _OF
+        self._waited = self._waited * _KEPT // _OF
         self._cpu = self._cpu * _KEPT // _OF
         self._memory = self._memory * _KEPT // _OF
         self._shares = +Counter({size: n * _KEPT // _OF for size, n in self._shares.items()})

@@ -19,7 +19,10 @@ _NOW: EndKey = (0, 0, 0)
 
 def standing_verdict(pool: Pool, task: Task) -> Verdict:
     """Tasks that were let past it with its quota do not cost it its reservation."""
-    return admission.judge_without(pool, task.claim, pool.passers.get(task.arrival, ()))
+    verdict, passers = admission.judge(pool, task.claim), pool.passers.get(task.arrival, ())
+    if passers or verdict.allowances:
+        return admission.judge_without(pool, task.claim, passers)
+    return verdict
 
 
 def choose_head(pool: Pool) -> None:

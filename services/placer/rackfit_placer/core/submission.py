@@ -84,20 +84,22 @@ def _admit(pool: Pool, task: Task, request: ServerRequest) -> Why | None:
         return reasons.why_breached(rules.name, breach)
     task.live_claim = claim
     accounting.count_submitted(pool, claim, 1)
-    if not task.inline:
-        _learn_from(pool, claim)
-    # A new user changes everyone's fair-share factor, and new prices how a gang chooses.
-    scheduling.settle(pool)
+    # New prices change how a gang chooses, and a new user everyone's fair-share factor.
+    repriced = not task.inline and _learn_from(pool, claim)
+    if repriced or pool.fair_share.users[claim.user].tasks == 1:
+        scheduling.settle(pool)
     return _start_or_wait(pool, task, claim, search, no_wait=request.spec.task.noWait)
 
 
-def _learn_from(pool: Pool, claim: Claim) -> None:
+def _learn_from(pool: Pool, claim: Claim) -> bool:
     if pool.settings.policy != LEAST_FRAGMENTED:
-        return
+        return False
     pool.changes[Kind.MIX,] = None
-    if pool.learned.count(claim.shape, pool.fleet):
+    repriced = pool.learned.count(claim.shape, pool.fleet)
+    if repriced:
         pool.changes[Kind.PRICES,] = None
         pool.queue.signal(admission.Signal.ANY_CHANGE)
+    return repriced
 
 
 def _start_or_wait(
@@ -117,6 +119,11 @@ def _start_or_wait(
     why = reasons.why_waiting(pool, task, attempt)
     if no_wait:
         return why
+    if (
+        why.reason in (reasons.RESOURCES, reasons.PRIORITY)
+        and pool.settings.policy == LEAST_FRAGMENTED
+    ):
+        pool.learned.count_wait(claim.shape)
     if attempt:
         pool.queue.add(task, starting.hold_for(pool, task, attempt))
     lifecycle.wait(pool, task, why)
