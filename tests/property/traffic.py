@@ -133,9 +133,11 @@ def traffic(rng, length):
         0,
         modify_qos("normal", preempt_mode=rng.choice([1, 2, 8]), Grace_time=rng.choice([0, 15])),
     )
-    names = ["t0"]
+    names, restarts_often = ["t0"], False
     for number in range(length):
         pause = rng.choice([0, 0, 0, 1, 7, 40]) if rng.random() < 0.995 else 50_000
+        # Nobody starts most placements, so a long pause would take each back hundreds of times.
+        pause = min(pause, 500) if restarts_often else pause
         roll, known = rng.random(), rng.choice(names[-25:])
         if roll < 0.42:
             names.append(known if roll < 0.02 else f"t{number}")
@@ -165,6 +167,7 @@ def traffic(rng, length):
             event = Event(deleteQos={"names": "b"})
         else:
             event = Event(settings=random_settings(rng))
+            restarts_often = bool(event.settings.startSeconds)
         yield pause, event
 
 

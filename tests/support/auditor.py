@@ -15,12 +15,16 @@ class Auditor:
         self.nodes = {}
         self.holding = {}  # By task: its last reply, while that has placements.
         self._seats = defaultdict(dict)  # By node, then by task and member.
+        self._most_cpu = defaultdict(int)
         self.suspended = set()
         self._lent = {}  # By task, member and resource.
 
     def see_event(self, event):
         if event.HasField("node"):
             self.nodes[event.node.name] = event.node
+            lent = int(event.node.annotations.get("volcano.sh/oversubscription-cpu", 0))
+            cpu = event.node.allocatableResource.milliCPU + lent
+            self._most_cpu[event.node.name] = max(self._most_cpu[event.node.name], cpu)
         elif event.HasField("removeNode"):
             self.nodes.pop(event.removeNode.name, None)
             self._seats.pop(event.removeNode.name, None)
@@ -30,8 +34,10 @@ class Auditor:
         old = self.holding.get(reply.task)
         if reply.state == State.SUSPENDED:
             self.suspended.add(reply.task)
-        elif reply.revision:
-            self.suspended.discard(reply.task)
+        elif reply.revision and reply.task in self.suspended:
+            self.suspended.remove(reply.task)
+            if reply.state in (State.PLACED, State.RUNNING):
+                self._check_resumption(reply)
         if not reply.revision or (old and reply.placements and old.attempt == reply.attempt):
             return False
         for member, placement in enumerate(old.placements if old else ()):
@@ -58,6 +64,16 @@ class Auditor:
             self._check_cards(wanted, placement, self.nodes[placement.node])
             self._check_zones(wanted, placement, self.nodes[placement.node])
         return True
+
+    def _check_resumption(self, reply):
+        """Those that run together need no more CPU than the node has ever had."""
+        for placement in reply.placements:
+            seats = self._seats[placement.node].items()
+            active = [each for (name, _), (each, _) in seats if name not in self.suspended]
+            assert (
+                sum(each.requestedResource.milliCPU for each in active)
+                <= self._most_cpu[placement.node]
+            )
 
     def _check_filters(self, wanted, node):
         evicting = node.annotations.get("volcano.sh/offline-job-evicting") == "true"

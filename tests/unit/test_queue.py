@@ -224,3 +224,62 @@ def test_a_suspension_waits_for_the_other_victims_grace_and_none_takes_the_room_
         "sleeper SUSPENDED b Preempted",
         "urgent PLACED a",
     ]
+
+
+def test_nested_suspensions_are_undone_one_by_one():
+    world = contested(preempt_mode=1)
+    world.qos("high", preempt_mode=1)
+    world.qos("top", preempt_list=["low", "high"])
+    for second, name in enumerate(["low", "high", "top"]):
+        world.at(second)
+        world.submit(name, 4, qos=name)
+    assert told(world.replies(Event(finish={"task": "top"}))) == ["top FINISHED", "high PLACED n"]
+    assert told(world.replies(Event(finish={"task": "high"}))) == ["high FINISHED", "low PLACED n"]
+
+
+def test_no_task_is_placed_only_to_be_evicted_in_the_same_instant():
+    world = contested(priority=99)
+    for name, qos in ("blocker", "normal"), ("ahead", "low"), ("preemptor", "high"):
+        world.submit(name, 4, qos=qos)
+    before = world.status("ahead")
+    assert told(world.replies(Event(finish={"task": "blocker"}))) == [
+        "blocker FINISHED",
+        "preemptor PLACED n",
+    ]
+    assert (world.status("ahead").revision, world.states("ahead")) == (
+        before.revision,
+        ["QUEUED Resources"],
+    )
+
+
+def test_every_eviction_is_told_before_any_placement():
+    world = contested(preempt_exempt_time=10)
+    for name, qos in ("l1", "low"), ("l2", "low"), ("h1", "high"), ("h2", "high"):
+        world.submit(name, 2, qos=qos)
+    assert [brief(reply) for reply in world.at(10)] == ["PREEMPTED"] * 2 + ["PLACED n"] * 2
+
+
+def test_a_preemptors_room_is_not_lent_and_is_given_up_when_it_is_gone():
+    world = contested(node("n", 8), Grace_time=600)
+    world.submit("victim", 4, qos="low")
+    world.submit("urgent", 8, qos="high")
+    assert brief(world.submit("short", 4, timeLimitSeconds=60)) == "QUEUED Priority"
+    world.apply(Event(node=node("n", 7)))
+    assert world.states("urgent") == ["QUEUED NoNodeFits"]
+
+
+def test_a_reservation_counts_on_a_suspended_tasks_end():
+    world = contested(node("n", 4, gib=8), preempt_mode=1)
+    world.submit("sleeper", 4, 4, qos="low", timeLimitSeconds=20)
+    world.at(10)
+    world.submit("urgent", 4, qos="high", timeLimitSeconds=10)
+    world.submit("big", 0, 8)
+    assert world.status("big").expectedStart.seconds == START_S + 30
+
+
+def test_a_gang_takes_the_one_victim_that_makes_room_for_all():
+    world = contested(node("a", 4), node("b", 4), node("c", 8))
+    for name, cpus in ("a", 4), ("b", 4), ("c", 8):
+        world.submit(name, cpus, qos="low", nodeName=name)
+    world.submit("gang", 4, qos="high", members=2)
+    assert world.states("a", "b", "c") == ["PLACED a", "PLACED b", "PREEMPTED"]

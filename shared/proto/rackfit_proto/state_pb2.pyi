@@ -129,6 +129,7 @@ class TaskState(_message.Message):
     MAX_WAIT_S_FIELD_NUMBER: _builtins.int
     KEPT_SEATS_FIELD_NUMBER: _builtins.int
     VICTIMS_FIELD_NUMBER: _builtins.int
+    RESUMES_NS_FIELD_NUMBER: _builtins.int
     request: _builtins.bytes
     """The scheduler.Task as submitted; empty if it was rejected."""
     state: _scheduler_pb2.State.ValueType
@@ -160,6 +161,8 @@ class TaskState(_message.Message):
     passed: _builtins.int
     """The arrival of the reserved task whose quota it uses."""
     max_wait_s: _builtins.int
+    resumes_ns: _builtins.int
+    """When its preemptor's time limit ends. 0: unknown."""
     @_builtins.property
     def seats(self) -> _containers.RepeatedCompositeFieldContainer[Global___Seat]: ...
     @_builtins.property
@@ -198,10 +201,11 @@ class TaskState(_message.Message):
         max_wait_s: _builtins.int = ...,
         kept_seats: _abc.Iterable[Global___Seat] | None = ...,
         victims: _abc.Iterable[_builtins.int] | None = ...,
+        resumes_ns: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["arrival", b"arrival", "attempt", b"attempt", "changed_ns", b"changed_ns", "deadline_ns", b"deadline_ns", "ending", b"ending", "fate", b"fate", "held", b"held", "inline", b"inline", "interrupted", b"interrupted", "kept_seats", b"kept_seats", "max_wait_s", b"max_wait_s", "passed", b"passed", "placed_ns", b"placed_ns", "ran_ns", b"ran_ns", "reason", b"reason", "rejection", b"rejection", "request", b"request", "revision", b"revision", "seats", b"seats", "since_ns", b"since_ns", "started", b"started", "state", b"state", "stop_ns", b"stop_ns", "time_limit_s", b"time_limit_s", "victims", b"victims"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["arrival", b"arrival", "attempt", b"attempt", "changed_ns", b"changed_ns", "deadline_ns", b"deadline_ns", "ending", b"ending", "fate", b"fate", "held", b"held", "inline", b"inline", "interrupted", b"interrupted", "kept_seats", b"kept_seats", "max_wait_s", b"max_wait_s", "passed", b"passed", "placed_ns", b"placed_ns", "ran_ns", b"ran_ns", "reason", b"reason", "rejection", b"rejection", "request", b"request", "resumes_ns", b"resumes_ns", "revision", b"revision", "seats", b"seats", "since_ns", b"since_ns", "started", b"started", "state", b"state", "stop_ns", b"stop_ns", "time_limit_s", b"time_limit_s", "victims", b"victims"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

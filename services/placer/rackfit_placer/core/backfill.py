@@ -31,24 +31,17 @@ class Attempt(NamedTuple):
 
 
 class KeptRoom:
-    """The keeps that bind one task: all but those that begin after its time limit has ended."""
+    """The keeps that bind one task: each preemptor's, and the reservation unless it ends first."""
 
     def __init__(self, pool: Pool, task: Task, time_limit_s: int, reserved: Keep | None) -> None:
-        def window_s(keep: Keep) -> int:
-            return (keep.start_ns - pool.now_ns) // SECOND_NS
-
         self._pool, self._shape = pool, task.claim.shape
         self._own = task.keep.seats_on if task.keep else {}
-        self._others = sorted(
-            (k for k in pool.preemptors.values() if k.task is not task),
-            key=lambda k: k.task.arrival,
-        )
-        self._preemptors = [k for k in self._others if not 0 < time_limit_s <= window_s(k)]
-        self.reserved = (
-            reserved if reserved and not 0 < time_limit_s <= window_s(reserved) else None
-        )
+        others = (keep for keep in pool.preemptors.values() if keep.task is not task)
+        self._preemptors = sorted(others, key=lambda keep: keep.task.arrival)
+        window_s = max((reserved.start_ns - pool.now_ns) // SECOND_NS, 0) if reserved else 0
+        self.reserved = None if 0 < time_limit_s <= window_s else reserved
         self.keeps = [*self._preemptors, *filter(None, [self.reserved])]
-        self.passable_s = max([0, *map(window_s, self.keeps)])
+        self.passable_s = window_s if self.reserved else 0
 
     def touches(self, seats: Sequence[Seat]) -> bool:
         return any(seat.node in keep.seats_on for keep in self.keeps for seat in seats)
@@ -91,7 +84,7 @@ class KeptRoom:
             return True
         with (
             lifted(pool, node, map(Lift, filter(self.reserved.outlasts, here))),
-            booked(node, self._others),
+            booked(node, self._preemptors),
         ):
             return _all_fit(node, [self.reserved])
 

@@ -73,11 +73,14 @@ def place(
     pool: Pool, task: Task, seats: list[Seat], time_limit_s: int, *, adopted: bool = False
 ) -> None:
     cause = Cause.ADOPT if adopted else Cause.SUBMIT if task.state == NEW else Cause.ROOM
+    before = task.changed_ns, task.deadline_ns
     _set_state(task, cause, RUNNING if adopted else PLACED)
     task.seats, task.time_limit_s, task.started = seats, time_limit_s, adopted
     task.placed_ns = task.since_ns = pool.now_ns
     occupancy.occupy(pool, task)
     _announce(pool, task)
+    if cause is Cause.ROOM:
+        pool.just_placed[task] = pool.replies[-1], *before
 
 
 def reject(pool: Pool, task: Task, cause: Cause, why: Why) -> None:
@@ -164,15 +167,31 @@ def stop(
     _announce(pool, task)
 
 
+def suspend(pool: Pool, task: Task, resumes_ns: int) -> None:
+    again = task.state == SUSPENDED
+    with occupancy.changing_state(pool, task):
+        task.resumes_ns = resumes_ns
+        if not again:
+            _set_state(task, Cause.PREEMPT, SUSPENDED)
+            task.reason = PREEMPTION
+    pool.changes[Kind.TASK, task.name] = None
+    if not again:
+        _announce(pool, task)
+
+
+def unplace(pool: Pool, task: Task) -> None:
+    """Nobody has heard of a placement made in this instant, so a preemptor can simply undo it."""
+    reply, task.changed_ns, deadline_ns = pool.just_placed.pop(task)
+    pool.replies[:] = [each for each in pool.replies if each is not reply]
+    _vacate(pool, task)
+    task.state, task.revision = QUEUED, task.revision - 1
+    pool.queue.add(task)
+    occupancy.set_deadline(pool, task, deadline_ns)
+
+
 def evict(pool: Pool, task: Task) -> None:
     """The mode and the grace are the victim's. Grace does not run past its time limit."""
     rules = pool.rules[task.claim.qos]
-    if rules.suspends:
-        with occupancy.changing_state(pool, task):
-            _set_state(task, Cause.PREEMPT, SUSPENDED)
-            task.reason = PREEMPTION
-        _announce(pool, task)
-        return
     grace_ns = min(rules.grace_ns, task.end_key[0] - pool.now_ns if task.end_key else 0)
     stop(pool, task, Cause.PREEMPT, QUEUED if rules.requeues else PREEMPTED, PREEMPTION, grace_ns)
 
@@ -180,12 +199,13 @@ def evict(pool: Pool, task: Task) -> None:
 def resume_all(pool: Pool) -> None:
     """A suspended task stays booked, so that no waiting task can take its CPUs meanwhile."""
     pool.may_resume = False
-    for task in sorted(pool.suspended, key=lambda task: task.arrival):
+    # Suspensions can nest, and the last is undone first.
+    for task in sorted(pool.suspended, key=lambda t: (-t.since_ns, -t.placed_ns, -t.arrival)):
         if _has_its_cpus(pool, task):
             pool.accounts[task.claim.qos].enforced.clear()
             with occupancy.changing_state(pool, task):
                 _set_state(task, Cause.ROOM, RUNNING if task.started else PLACED)
-                task.reason = ""
+                task.reason, task.resumes_ns = "", 0
             _announce(pool, task)
 
 
@@ -193,7 +213,7 @@ def _has_its_cpus(pool: Pool, task: Task) -> bool:
     for node in nodes_of(pool, task):
         others = [each for each in pool.tasks_on[node.name] if each is not task]
         # A node that shrank is overdrawn for good, and its tasks go on all the same.
-        if any(each.state != SUSPENDED and each.placed_ns >= task.since_ns for each in others):
+        if any(each.state != SUSPENDED and each.since_ns >= task.since_ns for each in others):
             with lifted(
                 pool, node, (Lift(each, True) for each in others if each.state == SUSPENDED)
             ):
@@ -225,14 +245,18 @@ def lose_node(pool: Pool, task: Task, node: str) -> None:
         stop(pool, task, Cause.NODE, QUEUED, NODE_REMOVED)
 
 
-def _leave_nodes(pool: Pool, task: Task, cause: Cause, state: State.ValueType, reason: str) -> None:
+def _vacate(pool: Pool, task: Task) -> None:
     occupancy.vacate(pool, task)
-    _set_state(task, cause, state)
+    pool.just_placed.pop(task, None)
     task.seats, task.fate, task.reason = (), NEW, ""
-    task.placed_ns = task.since_ns = task.ran_ns = task.stop_ns = task.time_limit_s = (
-        task.passed
-    ) = 0
+    task.placed_ns = task.since_ns = task.ran_ns = task.stop_ns = task.resumes_ns = 0
+    task.time_limit_s = task.passed = 0
     task.started = task.interrupted = False
+
+
+def _leave_nodes(pool: Pool, task: Task, cause: Cause, state: State.ValueType, reason: str) -> None:
+    _vacate(pool, task)
+    _set_state(task, cause, state)
     if state == QUEUED:
         task.attempt += 1
         pool.queue.add(task)

@@ -113,6 +113,8 @@ def _time(pool: Pool, task: Task) -> None:
         end_ns = deadline_ns = task.deadline_ns
     elif task.state == SUSPENDED:
         end_ns = deadline_ns = NEVER
+        if task.resumes_ns:
+            end_ns = min(limit_ns(pool, task) + task.resumes_ns - task.since_ns, NEVER)
     else:
         end_ns = deadline_ns = limit_ns(pool, task)
         if task.state == PLACED and pool.settings.startSeconds and not task.inline:

@@ -48,6 +48,8 @@ class Pool:
         self.replies: list[ServerReply] = []
         # Why each of these waits is known only once the queue has settled.
         self.unexplained: list[tuple[Task, ServerReply]] = []
+        # From the queue, in this instant: the reply, and the time and deadline that it had before.
+        self.just_placed: dict[Task, tuple[ServerReply, int, int]] = {}
 
         self.node_records: dict[str, bytes] = {}
         self.fleet = Fleet()
@@ -62,9 +64,7 @@ class Pool:
         self.lifted: set[tuple[Task, str]] = set()  # Taken off a node for the length of a trial.
 
         self.head: Head | None = None
-        self.passers: dict[
-            int, dict[Task, None]
-        ] = {}  # By the arrival of the task that they passed.
+        self.passers: dict[int, dict[Task, None]] = {}  # By the arrival of the task passed.
         self.preemptors: dict[Task, Keep] = {}
 
         self.tasks = Tasks()

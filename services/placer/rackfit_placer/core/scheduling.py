@@ -8,7 +8,7 @@ from rackfit_placer.core.deadlines import Due
 from rackfit_placer.core.pool import Pool
 from rackfit_placer.core.room import nodes_of
 from rackfit_placer.core.transitions import Cause
-from rackfit_proto.scheduler_pb2 import QUEUED, TIMEOUT
+from rackfit_proto.scheduler_pb2 import PLACED, QUEUED, RUNNING, SUSPENDED, TIMEOUT, ServerReply
 from rackfit_proto.units import SECOND_NS
 
 
@@ -26,6 +26,7 @@ def advance(pool: Pool, to_ns: int) -> None:
 
 def settle(pool: Pool) -> None:
     """First all that frees room in this instant, then all that takes it."""
+    first = len(pool.replies)
     while True:
         while due := pool.deadlines.pop_due(pool.now_ns):
             _fire(pool, *due)
@@ -39,12 +40,29 @@ def settle(pool: Pool) -> None:
         if attempt := starting.try_start(pool, task):
             pool.queue.hold(task, starting.hold_for(pool, task, attempt))
     accounting.arm_ranking(pool)
+    pool.just_placed.clear()
+    if len(pool.replies) > first + 1:
+        pool.replies[first:] = _freeing_first(pool.replies[first:])
     while pool.unexplained:
         task, reply = pool.unexplained.pop()
         if task.state == QUEUED:
             reply.reason, reply.error = reasons.why_waiting(pool, task)
         elif not reply.error:
             reply.reason, reply.error = "Released", "The task is released, and starts at once."
+
+
+def _freeing_first(replies: list[ServerReply]) -> list[ServerReply]:
+    """Each task's own replies keep their order. A resumption undone at once is left out."""
+    freeing: list[ServerReply] = []
+    taking: list[ServerReply] = []
+    takers: dict[str, ServerReply] = {}
+    for reply in replies:
+        if reply.state == SUSPENDED and (undone := takers.pop(reply.task, None)):
+            taking = [each for each in taking if each is not undone]
+        if reply.state in (PLACED, RUNNING):
+            takers[reply.task] = reply
+        (taking if reply.task in takers else freeing).append(reply)
+    return freeing + taking
 
 
 def _fire(pool: Pool, kind: Due, subject: Any) -> None:

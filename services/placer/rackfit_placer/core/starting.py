@@ -12,7 +12,8 @@ from rackfit_placer.core.seating import find_seats
 from rackfit_placer.core.tasks import Keep, Task
 from rackfit_placer.core.victims import Eviction, choose_victims
 from rackfit_proto.qos import CARDS, NODE
-from rackfit_proto.scheduler_pb2 import QUEUED, STOPPING, SUSPENDED
+from rackfit_proto.scheduler_pb2 import QUEUED, STOPPING
+from rackfit_proto.units import SECOND_NS
 
 
 def try_start(pool: Pool, task: Task, *, may_preempt: bool = True) -> Attempt | None:
@@ -23,7 +24,7 @@ def try_start(pool: Pool, task: Task, *, may_preempt: bool = True) -> Attempt | 
         _place(pool, task, attempt)
         return None
     if task.keep:
-        if not attempt.verdict.hold:
+        if not attempt.verdict.hold and admission.fits_empty_fleet(pool, task.claim.shape):
             if any(each.state == STOPPING for each in task.keep.victims):
                 return attempt
             # Those to be suspended are left. It goes on while the room is still its own.
@@ -73,7 +74,9 @@ def _preempt(pool: Pool, task: Task, attempt: Attempt) -> Attempt | None:
 
 def _evict(pool: Pool, task: Task, eviction: Eviction, attempt: Attempt) -> None:
     for victim, only_cpu in eviction.victims:
-        if not only_cpu and victim.state != STOPPING:
+        if victim in pool.just_placed:
+            lifecycle.unplace(pool, victim)
+        elif not only_cpu and victim.state != STOPPING:
             lifecycle.evict(pool, victim)
     remaining = [victim for victim, _ in eviction.victims if victim.seats]
     if any(victim.state == STOPPING for victim in remaining):
@@ -82,9 +85,9 @@ def _evict(pool: Pool, task: Task, eviction: Eviction, attempt: Attempt) -> None
         occupancy.keep_room(pool, Keep(task, eviction.seats, remaining))
         pool.queue.add(task)
         return
+    lasts_ns = attempt.verdict.assessment.time_limit_s * SECOND_NS
     for victim in remaining:
-        if victim.state != SUSPENDED:
-            lifecycle.evict(pool, victim)
+        lifecycle.suspend(pool, victim, lasts_ns and pool.now_ns + lasts_ns)
     _place(pool, task, attempt)
 
 
@@ -107,7 +110,11 @@ def hold_for(pool: Pool, task: Task, attempt: Attempt) -> Hold:
     key: Hashable = shape, rules.reserves, claim.qos if rules.victims else ""
     allowances, contends = verdict.allowances, rules.reserves
     if allowances:
-        contends = contends and admission.fits_empty_fleet(pool, shape, allowances)
+        standing = allowances
+        if task.arrival in pool.passers:
+            standing = reservation.standing_verdict(pool, task).allowances
+            signals[Signal.ANY_CHANGE] = None
+        contends = contends and admission.fits_empty_fleet(pool, shape, standing)
         if contends and not rules.victims and not find_seats(pool.fleet, shape, pool.policy):
             allowances, signals = [], signals if shape.topology != numa.NONE else {}
         else:

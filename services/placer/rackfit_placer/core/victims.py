@@ -116,9 +116,33 @@ class _Search:
                 else:
                     self._lift_everywhere([victim], 1)
         self._lift_everywhere(victims, -1)
+        if seats and shape.members > 1:
+            victims, seats = self._cheaper_set(mask, victims) or (victims, seats)
         return (
             Eviction(sorted(victims, key=lambda each: each.task.arrival), seats) if seats else None
         )
+
+    def _cheaper_set(self, mask: Mask, found: list[Lift]) -> tuple[list[Lift], list[Seat]] | None:
+        """One victim may make room for several members. Where there are few, try every set."""
+        rows = mask.nonzero()[0]
+        if len(rows) > _NODES_COMPARED:
+            return None
+        nodes = (self._pool.fleet.nodes[row] for row in rows)
+        candidates = sorted(
+            {each for node in nodes for each in self._candidates(node)}, key=self._value
+        )
+        sizes = range(1, len(found) + 1)
+        if sum(math.comb(len(candidates), size) for size in sizes) > _SETS_TRIED:
+            return None
+        sets = (list(some) for size in sizes for some in combinations(candidates, size))
+        to_beat = self.cost(found)
+        for some in sorted((each for each in sets if self.cost(each) < to_beat), key=self.cost):
+            self._lift_everywhere(some, 1)
+            seats = self._seats(self._pool.policy, mask)
+            self._lift_everywhere(some, -1)
+            if seats:
+                return some, seats
+        return None
 
     def _value(self, victim: Lift) -> tuple[Cost, int]:
         """Of equals, the one that arrived last goes."""
@@ -235,5 +259,7 @@ class _Search:
                 yield Lift(task)
             elif task.claim.qos in self._names:
                 rules = pool.rules[task.claim.qos]
-                if pool.now_ns >= task.placed_ns + rules.exempt_ns:
+                if task in pool.just_placed and not rules.exempt_ns:
+                    yield Lift(task)
+                elif pool.now_ns >= task.placed_ns + rules.exempt_ns:
                     yield Lift(task, rules.suspends)
