@@ -1,9 +1,12 @@
+import os
+
 import pytest
 from typer.testing import CliRunner
 
 from rackfit.cli import app
 
 pytest.register_assert_rewrite("tests.support")
+os.environ["RACKFIT_CONFIG"] = os.devnull  # Never the Kafka of whoever runs the tests.
 
 
 @pytest.fixture

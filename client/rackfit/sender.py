@@ -6,7 +6,6 @@ from contextlib import AsyncExitStack
 from itertools import groupby, islice
 from typing import Final
 
-from rackfit_bus import topics
 from rackfit_bus.admin import require_topic
 from rackfit_bus.caller import Caller, open_caller, produce
 from rackfit_bus.clients import Cluster
@@ -30,7 +29,7 @@ def route(pool: PoolTopics, event: Event) -> tuple[Topic, Outgoing] | None:
     if kind in TASK_EVENTS:
         return pool.requests, Outgoing(None, event.SerializeToString(), EVENT_HEADERS)
     if kind in CHANGE_EVENTS:
-        return topics.QOS_CHANGES, Outgoing(None, event.SerializeToString())
+        return pool.qos.changes, Outgoing(None, event.SerializeToString())
     if kind == "node":
         return pool.nodes, Outgoing(event.node.name.encode(), event.node.SerializeToString())
     if kind == "removeNode":
@@ -82,9 +81,9 @@ class Sender(AsyncExitStack):
     async def _call(
         self, topic: Topic, chunk: Sequence[tuple[int, Event, Outgoing]]
     ) -> list[Outcome]:
-        of_qos = topic == topics.QOS_CHANGES
+        of_qos = topic == self._pool.qos.changes
         if topic not in self._callers:
-            answers = topics.QOS_RESULTS if of_qos else self._pool.replies
+            answers = self._pool.qos.results if of_qos else self._pool.replies
             opening = open_caller(self._cluster, topic, answers)
             self._callers[topic] = await self.enter_async_context(opening)
         try:

@@ -2,13 +2,17 @@
 
 import socket
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
-from rackfit.cli.options import LOCAL_KAFKA, Bootstrap, PoolName, option
+from rackfit.cli.options import PoolName, option, with_cluster
+
+if TYPE_CHECKING:
+    from rackfit_bus.clients import Cluster
 
 
+@with_cluster
 def agent(
-    bootstrap: Bootstrap = LOCAL_KAFKA,
+    cluster: "Cluster",
     pool: PoolName = "default",
     node: Annotated[
         str | None, option("--node", "This node's name; the host's by default.")
@@ -35,15 +39,13 @@ def agent(
     from rackfit.agent.executor import Executor
     from rackfit.agent.host import Host
     from rackfit.agent.shell import run_agent
-    from rackfit_bus.clients import Cluster
     from rackfit_bus.logs import configure_logs
-    from rackfit_bus.topics import PoolTopics
     from rackfit_proto.errors import InvalidInputError
 
     pairs = [label.partition("=") for label in labels or ()]
     if not all(key and equals for key, equals, _ in pairs):
         raise InvalidInputError("--label takes KEY=VALUE, such as rack=a1.")
-    cluster, topics, name = Cluster(bootstrap), PoolTopics(pool), node or socket.gethostname()
+    topics, name = cluster.pool(pool), node or socket.gethostname()
     host = Host(name, {key: value for key, _, value in pairs}, cpus, memory)
     configure_logs("info", service="agent", pool=pool, node=name)
     executor = Executor(name, folder, pool) if run_commands else None

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from rackfit.cli.errors import reporting_errors, with_kafka
-from rackfit.cli.options import LOCAL_KAFKA, AsJson, Bootstrap, PoolName, Timeout
+from rackfit.cli.options import AsJson, PoolName, Timeout, with_cluster
 
 if TYPE_CHECKING:
+    from rackfit_bus.clients import Cluster
     from rackfit_proto import Event, Outcome
 
 _ON_TASKS = {
@@ -32,9 +33,10 @@ def add_to(app: typer.Typer) -> None:
 
 
 def _task_command(kind: str) -> Callable[..., None]:
+    @with_cluster
     def command(
+        cluster: "Cluster",
         tasks: Annotated[list[str], typer.Argument(help="Their names.")],
-        bootstrap: Bootstrap = LOCAL_KAFKA,
         pool: PoolName = "default",
         as_json: AsJson = False,
         timeout: Timeout = 60,
@@ -46,7 +48,7 @@ def _task_command(kind: str) -> Callable[..., None]:
         events = [Event() for _ in tasks]
         for event, name in zip(events, tasks, strict=True):
             getattr(event, kind).task = name
-        replies = [outcome.reply for outcome in send_events(events, bootstrap, pool, timeout)]
+        replies = [outcome.reply for outcome in send_events(events, cluster, pool, timeout)]
         if as_json:
             print(*map(json_line, replies), sep="\n")
         else:
@@ -58,22 +60,20 @@ def _task_command(kind: str) -> Callable[..., None]:
 
 
 def _node_command(mode: str) -> Callable[..., None]:
+    @with_cluster
     def command(
+        cluster: "Cluster",
         nodes: Annotated[list[str], typer.Argument(help="Their names.")],
-        bootstrap: Bootstrap = LOCAL_KAFKA,
         pool: PoolName = "default",
         timeout: Timeout = 60,
     ) -> None:
         from rackfit.terminal import notice, printable
-        from rackfit_bus.clients import Cluster
         from rackfit_bus.reader import read_table
-        from rackfit_bus.topics import PoolTopics
         from rackfit_proto import Event, NodeControl
 
         controls = [NodeControl(name=name, mode=NodeControl.Mode.Value(mode)) for name in nodes]
-        send_events([Event(nodeControl=each) for each in controls], bootstrap, pool, timeout)
-        cluster = Cluster(bootstrap)
-        known = with_kafka(cluster, read_table(cluster, PoolTopics(pool).nodes.name))
+        send_events([Event(nodeControl=each) for each in controls], cluster, pool, timeout)
+        known = with_kafka(cluster, read_table(cluster, cluster.pool(pool).nodes.name))
         for name in nodes:
             print(f"{printable(name)}: {mode}")
             if name.encode() not in known:
@@ -83,13 +83,11 @@ def _node_command(mode: str) -> Callable[..., None]:
 
 
 def send_events(
-    events: Sequence["Event"], bootstrap: str, pool: str, timeout: float
+    events: Sequence["Event"], cluster: "Cluster", pool: str, timeout: float
 ) -> list["Outcome"]:
     from rackfit.sender import Sender
-    from rackfit_bus.clients import Cluster
-    from rackfit_bus.topics import PoolTopics
 
-    cluster, topics = Cluster(bootstrap), PoolTopics(pool)
+    topics = cluster.pool(pool)
 
     async def outcomes() -> list["Outcome"]:
         async with Sender(cluster, topics, timeout) as sender:

@@ -37,13 +37,9 @@ def with_kafka(cluster: "Cluster", work: Coroutine[Any, Any, T]) -> T:
     import logging
 
     from rackfit_bus.clients import KAFKA_FAILURES
-    from rackfit_proto.errors import RackfitError
 
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
     try:
         return asyncio.run(work)
     except KAFKA_FAILURES as error:
-        raise RackfitError(
-            f"Kafka at {cluster.bootstrap} cannot be used ({str(error) or 'it timed out'}). "
-            "Check --bootstrap; `rackfit up` starts a broker on this machine."
-        ) from None
+        raise cluster.explained(error) from None

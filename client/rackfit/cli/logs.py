@@ -1,16 +1,20 @@
 """The commands that take an event log."""
 
+from typing import TYPE_CHECKING
+
 from rackfit.cli.errors import with_kafka
 from rackfit.cli.options import (
-    LOCAL_KAFKA,
     AsJson,
-    Bootstrap,
     Log,
     PoolName,
     PoolOptions,
     Timeout,
+    with_cluster,
     with_pool_options,
 )
+
+if TYPE_CHECKING:
+    from rackfit_bus.clients import Cluster
 
 
 @with_pool_options
@@ -37,9 +41,10 @@ def replay(options: PoolOptions, log: Log, as_json: AsJson = False) -> None:
     report.show()
 
 
+@with_cluster
 def send(
+    cluster: "Cluster",
     log: Log,
-    bootstrap: Bootstrap = LOCAL_KAFKA,
     pool: PoolName = "default",
     as_json: AsJson = False,
     timeout: Timeout = 60,
@@ -50,13 +55,11 @@ def send(
     from rackfit.report import Report
     from rackfit.sender import Sender, route
     from rackfit.terminal import notice
-    from rackfit_bus.clients import Cluster
     from rackfit_bus.records import check_input
-    from rackfit_bus.topics import PoolTopics
     from rackfit_proto import Event, TaskRef
     from rackfit_proto.errors import InvalidInputError
 
-    cluster, topics = Cluster(bootstrap), PoolTopics(pool)
+    topics = cluster.pool(pool)
     # The whole log is read first, so that a bad line sends nothing.
     events = []
     for line, event in read_log(log):

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 if TYPE_CHECKING:
+    from rackfit_bus.clients import Cluster
     from rackfit_proto import Settings
 
 
@@ -18,9 +19,7 @@ def option(flag: str, text: str, **details: Any) -> Any:
     return typer.Option(flag, help=text, envvar=variable, **details)
 
 
-LOCAL_KAFKA = "127.0.0.1:9092"
 Log = Annotated[Path, typer.Argument(help="An event log; - is standard input.", metavar="LOG")]
-Bootstrap = Annotated[str, option("--bootstrap", "Kafka's address.", metavar="HOST:PORT")]
 PoolName = Annotated[str, option("--pool", "The pool.")]
 AsJson = Annotated[bool, option("--json", "Print JSON lines instead of a table.")]
 Timeout = Annotated[float, option("--timeout", "Seconds to wait for an answer.", min=0)]
@@ -66,6 +65,9 @@ class PoolOptions:
     remember_tasks: Annotated[
         int | None, _count("--remember-tasks", "How many ended tasks are known; 200000 by default.")
     ] = None
+    max_tasks: Annotated[
+        int | None, _count("--max-tasks", "How many tasks may wait or run; 2000000 by default.")
+    ] = None
     node_silent_seconds: Annotated[
         int | None, _count("--node-silent-seconds", "Close a node with no report for so long.")
     ] = None
@@ -91,6 +93,7 @@ class PoolOptions:
             cardWeight=self.card_weight,
             rememberSeconds=self.remember_seconds,
             rememberTasks=self.remember_tasks,
+            maxTasks=self.max_tasks,
             nodeSilentSeconds=self.node_silent_seconds,
             nodeLostSeconds=self.node_lost_seconds,
             startSeconds=self.start_seconds,
@@ -116,16 +119,70 @@ class PoolOptions:
         return flags
 
 
-def with_pool_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Shows typer the fields of `PoolOptions` in place of the first parameter, which takes them."""
-    shared = inspect.signature(PoolOptions).parameters
-    own = list(inspect.signature(command).parameters.values())[1:]
+def _connection(flag: str, text: str, metavar: str | None = None) -> Any:
+    return option(flag, text, metavar=metavar, rich_help_panel="Connection")
 
-    @functools.wraps(command)
-    def with_options(**given: Any) -> None:
-        command(PoolOptions(**{name: given.pop(name) for name in shared}), **given)
 
-    parameters = [*own, *shared.values()]
-    with_options.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    with_options.__annotations__ = {each.name: each.annotation for each in parameters}
-    return with_options
+@dataclasses.dataclass(frozen=True)
+class ConnectionOptions:
+    """Passwords have no flag, since other users can read a command line."""
+
+    config: Annotated[Path | None, _connection("--config", "These settings, as YAML.", "FILE")] = (
+        None
+    )
+    bootstrap: Annotated[
+        str | None, _connection("--bootstrap", "Kafka; 127.0.0.1:9092 by default.", "HOST:PORT")
+    ] = None
+    topic_prefix: Annotated[
+        str | None, _connection("--topic-prefix", "rackfit by default.", "TEXT")
+    ] = None
+    tls: Annotated[bool | None, _connection("--tls/--no-tls", "With the system's CAs.")] = None
+    tls_ca: Annotated[Path | None, _connection("--tls-ca", "TLS with these CAs.", "PEM")] = None
+    tls_cert: Annotated[
+        Path | None, _connection("--tls-cert", "The client's certificate.", "PEM")
+    ] = None
+    tls_key: Annotated[Path | None, _connection("--tls-key", "Its key.", "PEM")] = None
+    sasl_mechanism: Annotated[
+        str | None,
+        _connection("--sasl-mechanism", "SCRAM-SHA-512 (default), SCRAM-SHA-256 or PLAIN.", "NAME"),
+    ] = None
+    sasl_user: Annotated[
+        str | None, _connection("--sasl-user", "Its password is RACKFIT_SASL_PASSWORD.", "NAME")
+    ] = None
+    oauth_provider: Annotated[
+        str | None, _connection("--oauth-provider", "Gives OAUTHBEARER tokens.", "MODULE:FUNCTION")
+    ] = None
+
+    def cluster(self) -> "Cluster":
+        from rackfit.connection import find_cluster
+
+        return find_cluster(**dataclasses.asdict(self))
+
+
+Command = Callable[..., None]
+
+
+def with_options(
+    parameter: str, group: type, convert: Callable[[Any], object] = lambda given: given
+) -> Callable[[Command], Command]:
+    """Shows typer the fields of the dataclass `group` in place of the parameter that takes them."""
+    shared = inspect.signature(group).parameters
+
+    def decorate(command: Command) -> Command:
+        own = [p for p in inspect.signature(command).parameters.values() if p.name != parameter]
+
+        @functools.wraps(command)
+        def expanded(**given: Any) -> None:
+            value = convert(group(**{name: given.pop(name) for name in shared}))
+            command(**{parameter: value}, **given)
+
+        parameters = [*own, *shared.values()]
+        expanded.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        expanded.__annotations__ = {each.name: each.annotation for each in parameters}
+        return expanded
+
+    return decorate
+
+
+with_pool_options = with_options("options", PoolOptions)
+with_cluster = with_options("cluster", ConnectionOptions, ConnectionOptions.cluster)

@@ -10,9 +10,10 @@ import typer
 
 from rackfit.cli.controls import send_events
 from rackfit.cli.errors import reporting_errors, with_kafka
-from rackfit.cli.options import LOCAL_KAFKA, AsJson, Bootstrap, PoolName, Timeout, option
+from rackfit.cli.options import AsJson, PoolName, Timeout, option, with_cluster
 
 if TYPE_CHECKING:
+    from rackfit_bus.clients import Cluster
     from rackfit_placer.core.pool import Pool
     from rackfit_proto import Event, Slurmdb_qos_rec
 
@@ -30,8 +31,9 @@ Words = Annotated[
 
 @app.command("list")
 @reporting_errors
+@with_cluster
 def list_all(
-    bootstrap: Bootstrap = LOCAL_KAFKA,
+    cluster: "Cluster",
     pool: PoolName = "default",
     as_json: AsJson = False,
     as_yaml: Annotated[bool, option("--yaml", "Print a file that `qos apply` takes.")] = False,
@@ -41,20 +43,21 @@ def list_all(
     from rackfit.eventlog import json_line
     from rackfit.qos_report import print_list
 
-    records = _catalogue(bootstrap)
+    records = _catalogue(cluster)
     if as_json:
         print(*map(json_line, records), sep="\n")
     elif as_yaml:
         print(catalogue_yaml(records), end="")
     else:
-        print_list(records, _pool(bootstrap, pool))
+        print_list(records, _pool(cluster, pool))
 
 
 @app.command()
 @reporting_errors
+@with_cluster
 def show(
+    cluster: "Cluster",
     name: Name,
-    bootstrap: Bootstrap = LOCAL_KAFKA,
     pool: PoolName = "default",
     as_json: AsJson = False,
 ) -> None:
@@ -62,64 +65,65 @@ def show(
     from rackfit.eventlog import json_line
     from rackfit.qos_report import print_one
 
-    record = _record(bootstrap, name)
+    record = _record(cluster, name)
     if as_json:
         print(json_line(record))
     else:
-        print_one(record, _pool(bootstrap, pool))
+        print_one(record, _pool(cluster, pool))
 
 
 @app.command()
 @reporting_errors
-def add(
-    name: Name, words: Words = None, bootstrap: Bootstrap = LOCAL_KAFKA, timeout: Timeout = 60
-) -> None:
+@with_cluster
+def add(cluster: "Cluster", name: Name, words: Words = None, timeout: Timeout = 60) -> None:
     """Add a QoS."""
-    _change("addQos", "Added", name, words or [], bootstrap, timeout)
+    _change("addQos", "Added", name, words or [], cluster, timeout)
 
 
 @app.command()
 @reporting_errors
-def modify(
-    name: Name, words: Words = None, bootstrap: Bootstrap = LOCAL_KAFKA, timeout: Timeout = 60
-) -> None:
+@with_cluster
+def modify(cluster: "Cluster", name: Name, words: Words = None, timeout: Timeout = 60) -> None:
     """Change the settings that are given. Flags and Preempt take += and -= too."""
     from rackfit_proto.errors import InvalidInputError
 
     if not words:
         raise InvalidInputError("Give at least one setting, such as GrpJobs=10.")
-    _change("modifyQos", "Modified", name, words, bootstrap, timeout)
+    _change("modifyQos", "Modified", name, words, cluster, timeout)
 
 
 @app.command()
 @reporting_errors
-def reset(name: Name, bootstrap: Bootstrap = LOCAL_KAFKA, timeout: Timeout = 60) -> None:
+@with_cluster
+def reset(cluster: "Cluster", name: Name, timeout: Timeout = 60) -> None:
     """Forget what a QoS has used of its budgets and in fair share. The ledger keeps it."""
-    _change("modifyQos", "Reset the usage of", name, ["RawUsage=0"], bootstrap, timeout)
+    _change("modifyQos", "Reset the usage of", name, ["RawUsage=0"], cluster, timeout)
 
 
 @app.command()
 @reporting_errors
+@with_cluster
 def delete(
+    cluster: "Cluster",
     names: Annotated[list[str], typer.Argument(help="One QoS or several.")],
-    bootstrap: Bootstrap = LOCAL_KAFKA,
     timeout: Timeout = 60,
 ) -> None:
     """Delete QoS. Their running tasks go on, and their waiting tasks stay."""
     from rackfit_proto import Event
     from rackfit_proto.slurm_pb2 import DeleteQosReq
 
-    _send([Event(deleteQos=DeleteQosReq(names=",".join(names)))], bootstrap, timeout)
+    _send([Event(deleteQos=DeleteQosReq(names=",".join(names)))], cluster, timeout)
     print(f"Deleted {', '.join(names)}.")
 
 
 @app.command()
 @reporting_errors
+@with_cluster
 def apply(
+    cluster: "Cluster",
     file: Annotated[Path, typer.Argument(help="A YAML catalogue; - is standard input.")],
     dry_run: Annotated[bool, option("--dry-run", "Show the difference; change nothing.")] = False,
     prune: Annotated[bool, option("--prune", "Delete each QoS that the file lacks.")] = False,
-    bootstrap: Bootstrap = LOCAL_KAFKA,
     timeout: Timeout = 60,
 ) -> None:
     """Make each QoS in a file exactly as the file has it."""
@@ -127,16 +131,16 @@ def apply(
     from rackfit.terminal import printable
 
     wanted = read_catalogue_file(file)
-    events, differences = plan(_catalogue(bootstrap), wanted, prune=prune)
+    events, differences = plan(_catalogue(cluster), wanted, prune=prune)
     for line in differences:
         print(printable(line))
     if not dry_run:
-        _send(events, bootstrap, timeout)
+        _send(events, cluster, timeout)
     print("No difference." if not events else "Nothing was changed." if dry_run else "Applied.")
 
 
 def _change(
-    kind: str, done: str, name: str, words: Sequence[str], bootstrap: str, timeout: float
+    kind: str, done: str, name: str, words: Sequence[str], cluster: "Cluster", timeout: float
 ) -> None:
     from rackfit.sacctmgr import fields, values
     from rackfit_proto import Event
@@ -152,49 +156,44 @@ def _change(
         spelling, operator, text = match.groups()
         if spelling.lower() == "preempt" and operator != "=" and kind == "modifyQos":
             named = values.items(text.lower())
-            others = [v for v in _record(bootstrap, name).preempt_list if v.lower() not in named]
+            others = [v for v in _record(cluster, name).preempt_list if v.lower() not in named]
             operator, text = "=", ",".join(others + named if operator == "+=" else others)
         assignments.append((spelling, operator, text))
     event, change = Event(), fields.change_from(name, assignments)
     fields.override_maps(change)
     getattr(event, kind).slurmdb_qos_rec.CopyFrom(change)
-    _send([event], bootstrap, timeout)
+    _send([event], cluster, timeout)
     print(f"{done} {name}.")
 
 
-def _send(events: Sequence["Event"], bootstrap: str, timeout: float) -> None:
+def _send(events: Sequence["Event"], cluster: "Cluster", timeout: float) -> None:
     from rackfit_proto.errors import InvalidInputError
 
-    outcomes = send_events(events, bootstrap, "default", timeout)
+    outcomes = send_events(events, cluster, "default", timeout)
     if refusals := [each.qosResult.error for each in outcomes if each.qosResult.error]:
         raise InvalidInputError("\n".join(refusals))
 
 
-def _catalogue(bootstrap: str) -> list["Slurmdb_qos_rec"]:
-    from rackfit_bus.clients import Cluster
+def _catalogue(cluster: "Cluster") -> list["Slurmdb_qos_rec"]:
     from rackfit_qos.readers import read_catalogue
 
-    cluster = Cluster(bootstrap)
     return with_kafka(cluster, read_catalogue(cluster))
 
 
-def _record(bootstrap: str, name: str) -> "Slurmdb_qos_rec":
+def _record(cluster: "Cluster", name: str) -> "Slurmdb_qos_rec":
     from rackfit_proto.errors import InvalidInputError, quoted
 
-    for record in _catalogue(bootstrap):
+    for record in _catalogue(cluster):
         if record.Name.lower() == name.lower():
             return record
     raise InvalidInputError(f"There is no QoS {quoted(name)}.")
 
 
-def _pool(bootstrap: str, name: str) -> "Pool | None":
+def _pool(cluster: "Cluster", name: str) -> "Pool | None":
     from rackfit.qos_report import read_pool
     from rackfit.terminal import notice
-    from rackfit_bus.clients import Cluster
-    from rackfit_bus.topics import PoolTopics
 
-    cluster = Cluster(bootstrap)
-    pool = with_kafka(cluster, read_pool(cluster, PoolTopics(name), time.time_ns()))
+    pool = with_kafka(cluster, read_pool(cluster, cluster.pool(name), time.time_ns()))
     if pool is None:
         notice(f"There is no pool {name}, so no use is shown. Name one with --pool.")
     return pool

@@ -2,19 +2,21 @@
 
 import enum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from rackfit.cli.options import (
-    LOCAL_KAFKA,
-    Bootstrap,
     PoolName,
     PoolOptions,
     Timeout,
     option,
+    with_cluster,
     with_pool_options,
 )
+
+if TYPE_CHECKING:
+    from rackfit_bus.clients import Cluster
 
 
 class Role(enum.StrEnum):
@@ -44,18 +46,20 @@ def up(
     import logging
 
     from rackfit.local.stack import run_stack
-    from rackfit_bus.topics import PoolTopics
+    from rackfit_bus.topics import DEFAULT_PREFIX, PoolTopics
 
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
     flags = None if broker_only else [f"--pool={pool}", *options.flags()]
-    asyncio.run(run_stack(folder, port, grpc_port, PoolTopics(pool), options.settings(), flags))
+    topics = PoolTopics(pool, DEFAULT_PREFIX)
+    asyncio.run(run_stack(folder, port, grpc_port, topics, options.settings(), flags))
 
 
 @with_pool_options
+@with_cluster
 def serve(
+    cluster: "Cluster",
     options: PoolOptions,
     role: Annotated[Role, typer.Argument(help="Which service.")],
-    bootstrap: Bootstrap = LOCAL_KAFKA,
     pool: PoolName = "default",
     grpc: Annotated[str | None, option("--grpc", "Serve gRPC here.", metavar="HOST:PORT")] = None,
     log_level: Annotated[Level, option("--log-level", "info logs each reply.")] = Level.info,
@@ -66,26 +70,23 @@ def serve(
     import structlog
 
     from rackfit_bus import process
-    from rackfit_bus.clients import Cluster
     from rackfit_bus.logs import configure_logs
-    from rackfit_bus.topics import PoolTopics
     from rackfit_proto.errors import RackfitError
 
-    cluster = Cluster(bootstrap)
     if role is Role.placer:
         from rackfit_placer.gateway import PlacerGateway
         from rackfit_placer.service import placer_service
 
-        topics, settings = PoolTopics(pool), options.settings()
+        topics, settings = cluster.pool(pool), options.settings()
         configure_logs(log_level, service=role, pool=pool)
         gateway = PlacerGateway(cluster, topics, settings)
         serving = process.serve(cluster, placer_service(topics, settings), gateway, grpc)
     else:
         from rackfit_qos.gateway import QosGateway
-        from rackfit_qos.service import QOS_SERVICE
+        from rackfit_qos.service import qos_service
 
         configure_logs(log_level, service=role)
-        serving = process.serve(cluster, QOS_SERVICE, QosGateway(cluster), grpc)
+        serving = process.serve(cluster, qos_service(cluster.qos), QosGateway(cluster), grpc)
     try:
         asyncio.run(serving)
     except RackfitError as error:

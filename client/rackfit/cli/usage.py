@@ -3,15 +3,20 @@
 import time
 from datetime import datetime
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from rackfit.cli.errors import with_kafka
-from rackfit.cli.options import LOCAL_KAFKA, AsJson, Bootstrap, option
+from rackfit.cli.options import AsJson, option, with_cluster
+
+if TYPE_CHECKING:
+    from rackfit_bus.clients import Cluster
 
 _DAY = {"formats": ["%Y-%m-%d"], "metavar": "YYYY-MM-DD"}
 
 
+@with_cluster
 def usage(
+    cluster: "Cluster",
     since: Annotated[datetime | None, option("--since", "The first day, in UTC.", **_DAY)] = None,
     until: Annotated[datetime | None, option("--until", "The last day, included.", **_DAY)] = None,
     by: Annotated[
@@ -23,7 +28,6 @@ def usage(
     as_json: AsJson = False,
     as_csv: Annotated[bool, option("--csv", "Print CSV instead of a table.")] = False,
     log: Annotated[Path | None, option("--log", "Replay this event log, with no broker.")] = None,
-    bootstrap: Bootstrap = LOCAL_KAFKA,
 ) -> None:
     """CPU, memory and card hours for a period, running tasks included."""
     from rackfit import usage_report
@@ -51,10 +55,8 @@ def usage(
             engine.apply(event)
         entries, now_ns = engine.ledger(), engine.placer.pool.now_ns
     else:
-        from rackfit_bus.clients import Cluster
         from rackfit_qos.readers import read_ledger
 
-        cluster = Cluster(bootstrap)
         entries, now_ns = with_kafka(cluster, read_ledger(cluster)), time.time_ns()
 
     chosen = (

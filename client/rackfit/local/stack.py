@@ -2,6 +2,7 @@
 
 import asyncio
 import fcntl
+import os
 import sys
 from collections.abc import Sequence
 from contextlib import AsyncExitStack, suppress
@@ -22,7 +23,9 @@ _WATCH_S: Final = 0.1
 
 
 def start_service(role: str, bootstrap: str, log: Path, flags: Sequence[str] = ()) -> Child:
-    command = [sys.executable, "-m", "rackfit", "serve", role, "--bootstrap", bootstrap, *flags]
+    # The user's config file is for another Kafka.
+    connection = f"--config={os.devnull}", f"--bootstrap={bootstrap}"
+    command = [sys.executable, "-m", "rackfit", "serve", role, *connection, *flags]
     return Child("placer" if role == "placer" else "QoS service", command, log)
 
 

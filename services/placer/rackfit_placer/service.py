@@ -5,7 +5,6 @@ from typing import Final
 
 from google.protobuf.empty_pb2 import Empty
 
-from rackfit_bus import topics
 from rackfit_bus.outbox import Outbox
 from rackfit_bus.records import TYPE, Record, format_headers
 from rackfit_bus.service import Service
@@ -35,10 +34,10 @@ _STATE_NAMES: Final = {number: name for name, number in State.items()}
 def placer_service(pool: PoolTopics, chosen: Settings) -> Service:
     in_full = settings.changed(settings.DEFAULTS, chosen)
     return Service(
-        transactional_id=f"rackfit.{pool.pool}.placer",
+        transactional_id=pool.service_id,
         transaction_timeout_s=60,
         requests=pool.requests,
-        feeds=[topics.QOS_CATALOGUE, pool.controls, pool.nodes],
+        feeds=[pool.qos.catalogue, pool.controls, pool.nodes],
         outputs=[pool.replies, pool.journal, pool.usage],
         dead_letters=pool.dead_letters,
         state=pool.state,

@@ -4,7 +4,6 @@ from typing import Final
 
 import grpc
 
-from rackfit_bus import topics
 from rackfit_bus.caller import LastingCaller
 from rackfit_bus.clients import Cluster
 from rackfit_bus.grpc_host import Context, through_kafka
@@ -35,7 +34,7 @@ class QosGateway(slurm_pb2_grpc.QosServiceServicer):
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._caller = LastingCaller(cluster, topics.QOS_CHANGES, topics.QOS_RESULTS)
+        self._caller = LastingCaller(cluster, cluster.qos.changes, cluster.qos.results)
 
     def add_to(self, server: grpc.aio.Server) -> None:
         slurm_pb2_grpc.add_QosServiceServicer_to_server(self, server)

@@ -1,6 +1,5 @@
 """Reading what the QoS service has published. It need not be running."""
 
-from rackfit_bus import topics
 from rackfit_bus.admin import require_topic
 from rackfit_bus.clients import Cluster
 from rackfit_bus.reader import read_table
@@ -12,14 +11,14 @@ from rackfit_proto.usage_pb2 import Usage
 
 async def read_catalogue(cluster: Cluster) -> list[Slurmdb_qos_rec]:
     """By id, with every change that has been answered."""
-    await require_topic(cluster, topics.QOS_CATALOGUE)
-    table = await read_table(cluster, topics.QOS_CATALOGUE.name)
+    await require_topic(cluster, cluster.qos.catalogue)
+    table = await read_table(cluster, cluster.qos.catalogue.name)
     return sorted((record.parse(Slurmdb_qos_rec) for record in table.values()), key=lambda r: r.Id)
 
 
 async def read_ledger(cluster: Cluster) -> list[Usage]:
-    await require_topic(cluster, topics.LEDGER)
-    records = (await read_table(cluster, topics.LEDGER.name, wait=False)).values()
+    await require_topic(cluster, cluster.qos.ledger)
+    records = (await read_table(cluster, cluster.qos.ledger.name, wait=False)).values()
     for record in records:
         check_format(record, USAGE_FORMAT)
     return [record.parse(Usage) for record in records]

@@ -4,15 +4,19 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Final
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 from aiokafka.admin import AIOKafkaAdminClient
-from aiokafka.errors import KafkaError
+from aiokafka.conn import collect_hosts, create_conn
+from aiokafka.errors import KafkaConnectionError, KafkaError
 from aiokafka.producer import sender
 
 from rackfit_bus import aiokafka_fixes
-from rackfit_proto.errors import InvalidInputError, quoted
+from rackfit_bus.security import Security
+from rackfit_bus.topics import DEFAULT_PREFIX, PoolTopics, QosTopics
+from rackfit_proto.errors import InvalidInputError, RackfitError, quoted
 
 aiokafka_fixes.install()
 # A transaction that follows another closely is told to retry; the default waits 20 ms for that.
@@ -22,20 +26,39 @@ sender.BACKOFF_OVERRIDE = 0.002
 KAFKA_FAILURES: Final[tuple[type[Exception], ...]] = (KafkaError, OSError)
 REQUEST_TIMEOUT_S: Final = 20
 _STOP_TIMEOUT_S: Final = 1
+_HEARTBEAT_MS: Final = 250  # A standby learns of a vacancy at its next one.
 _BATCH_BYTES: Final = 512 << 10
 
 
 @dataclass(frozen=True)
-class Cluster:
-    """How to reach Kafka."""
+class Cluster(Security):
+    """How to reach Kafka, and what rackfit's topics are called there."""
 
-    bootstrap: str
+    bootstrap: str = "127.0.0.1:9092"
+    topic_prefix: str = DEFAULT_PREFIX
 
     def __post_init__(self) -> None:
         for address in self.bootstrap.split(","):
             host, _, port = address.strip().rpartition(":")
             if not host or not port.isdecimal() or int(port) > 0xFFFF:
                 raise InvalidInputError(f"The broker address {quoted(address)} is not HOST:PORT.")
+        _ = self.client_options, self.qos  # A bad setting is refused now, not at first use.
+
+    @cached_property
+    def qos(self) -> QosTopics:
+        return QosTopics(self.topic_prefix)
+
+    def pool(self, name: str) -> PoolTopics:
+        return PoolTopics(name, self.topic_prefix)
+
+    def explained(self, error: Exception) -> RackfitError:
+        """One of `KAFKA_FAILURES`, with what to do about it."""
+        advice = "Check --bootstrap, TLS and SASL; `rackfit up` starts a broker on this machine."
+        if "Authorization" in type(error).__name__:
+            advice = "`rackfit acls` prints the permissions that each role needs."
+        return RackfitError(
+            f"Kafka at {self.bootstrap} cannot be used ({str(error) or 'it timed out'}). {advice}"
+        )
 
     def consumer(
         self, *, committed: bool = True, rewind: bool = False
@@ -47,7 +70,22 @@ class Cluster:
             auto_offset_reset="earliest" if rewind else "none",
             enable_auto_commit=False,
         )
-        return _running(consumer, consumer.stop, consumer._client.close)
+        return self._running(consumer, consumer.stop, consumer._client.close)
+
+    def member(
+        self, group: str, topic: str, assignor: type, session_s: float
+    ) -> AbstractAsyncContextManager[AIOKafkaConsumer]:
+        """It is in the group until it stops, or is silent for `session_s`."""
+        consumer = AIOKafkaConsumer(
+            topic,
+            **self._common(),
+            group_id=group,
+            enable_auto_commit=False,
+            partition_assignment_strategy=[assignor],
+            session_timeout_ms=round(session_s * 1000),
+            heartbeat_interval_ms=_HEARTBEAT_MS,
+        )
+        return self._running(consumer, consumer.stop, consumer._client.close)
 
     def producer(
         self, transactional_id: str | None = None, transaction_timeout_s: int = 10
@@ -61,32 +99,41 @@ class Cluster:
             max_batch_size=_BATCH_BYTES,
             retry_backoff_ms=10,
         )
-        return _running(producer, producer.stop, producer.client.close)
+        return self._running(producer, producer.stop, producer.client.close)
 
     def admin(self) -> AbstractAsyncContextManager[AIOKafkaAdminClient]:
         admin = AIOKafkaAdminClient(**self._common())
-        return _running(admin, admin.close, admin._client.close)
+        return self._running(admin, admin.close, admin._client.close)
 
     def _common(self) -> dict[str, Any]:
         return {
             "bootstrap_servers": self.bootstrap,
             "client_id": "rackfit",
             "request_timeout_ms": REQUEST_TIMEOUT_S * 1000,
+            **self.client_options,
         }
 
+    @asynccontextmanager
+    async def _running(self, client: Any, stop: Any, disconnect: Any) -> AsyncIterator[Any]:
+        try:
+            async with asyncio.timeout(REQUEST_TIMEOUT_S):
+                try:
+                    await client.start()
+                except KafkaConnectionError:
+                    await self._raise_the_cause()
+                    raise
+            yield client
+        finally:
+            # A producer's stop waits for its batches, which never expire while the broker is away.
+            stopping = asyncio.ensure_future(stop())
+            await asyncio.wait([stopping], timeout=_STOP_TIMEOUT_S)
+            stopping.cancel()
+            with suppress(asyncio.CancelledError, *KAFKA_FAILURES):
+                if stopping.done():
+                    stopping.result()
+            await disconnect()
 
-@asynccontextmanager
-async def _running(client: Any, stop: Any, disconnect: Any) -> AsyncIterator[Any]:
-    try:
-        async with asyncio.timeout(REQUEST_TIMEOUT_S):
-            await client.start()
-        yield client
-    finally:
-        # A producer's stop waits for its batches, which never expire while the broker is away.
-        stopping = asyncio.ensure_future(stop())
-        await asyncio.wait([stopping], timeout=_STOP_TIMEOUT_S)
-        stopping.cancel()
-        with suppress(asyncio.CancelledError, *KAFKA_FAILURES):
-            if stopping.done():
-                stopping.result()
-        await disconnect()
+    async def _raise_the_cause(self) -> None:
+        """aiokafka says only "unable to bootstrap", for a wrong password or certificate too."""
+        host, port, _ = collect_hosts(self.bootstrap)[0]
+        (await create_conn(host, port, **self.client_options)).close()

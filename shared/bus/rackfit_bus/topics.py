@@ -22,24 +22,35 @@ class Topic:
     settings: Mapping[str, str] = field(default_factory=dict, compare=False)
 
 
-QOS_CHANGES: Final = Topic("rackfit.qos-changes", settings=_INPUT)
-QOS_RESULTS: Final = Topic("rackfit.qos-results")
-QOS_CATALOGUE: Final = Topic("rackfit.qos", compacted=True, settings=_FEED)
-QOS_STATE: Final = Topic("rackfit.qos-state", compacted=True, settings=_STATE)
-LEDGER: Final = Topic("rackfit.ledger", compacted=True, settings=_STATE)
-QOS_DEAD_LETTERS: Final = Topic("rackfit.qos-dead-letters")
-
+DEFAULT_PREFIX: Final = "rackfit"
 _POOL_NAME: Final = r"[A-Za-z0-9_-]{1,100}"
-ANY_POOLS_USAGE: Final = re.compile(rf"rackfit\.({_POOL_NAME})\.usage")
+
+
+class QosTopics:
+    def __init__(self, prefix: str) -> None:
+        if not re.fullmatch(r"[A-Za-z0-9._-]{1,100}", prefix):
+            raise InvalidInputError(
+                f"The topic prefix {quoted(prefix)} must be 1 to 100 letters, digits or '._-'."
+            )
+        self.service_id = f"{prefix}.qos"  # Its transactional id, and its election's group.
+        self.changes = Topic(f"{prefix}.qos-changes", settings=_INPUT)
+        self.results = Topic(f"{prefix}.qos-results")
+        self.catalogue = Topic(f"{prefix}.qos", compacted=True, settings=_FEED)
+        self.state = Topic(f"{prefix}.qos-state", compacted=True, settings=_STATE)
+        self.ledger = Topic(f"{prefix}.ledger", compacted=True, settings=_STATE)
+        self.dead_letters = Topic(f"{prefix}.qos-dead-letters")
+        self.any_pools_usage = re.compile(rf"{re.escape(prefix)}\.({_POOL_NAME})\.usage")
 
 
 class PoolTopics:
-    def __init__(self, pool: str) -> None:
+    def __init__(self, pool: str, prefix: str) -> None:
         if not re.fullmatch(_POOL_NAME, pool):
             raise InvalidInputError(
                 f"The pool name {quoted(pool)} must be 1 to 100 letters, digits, '-' or '_'."
             )
-        prefix = f"rackfit.{pool}"
+        self.qos = QosTopics(prefix)
+        prefix = f"{prefix}.{pool}"
+        self.service_id = f"{prefix}.placer"
         self.pool = pool
         self.requests = Topic(f"{prefix}.requests", settings=_INPUT)
         self.replies = Topic(f"{prefix}.replies")

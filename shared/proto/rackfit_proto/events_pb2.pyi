@@ -320,6 +320,7 @@ class Settings(_message.Message):
     NODESILENTSECONDS_FIELD_NUMBER: _builtins.int
     NODELOSTSECONDS_FIELD_NUMBER: _builtins.int
     STARTSECONDS_FIELD_NUMBER: _builtins.int
+    MAXTASKS_FIELD_NUMBER: _builtins.int
     policy: _builtins.str
     """For the pool's nodes."""
     inlinePolicy: _builtins.str
@@ -344,6 +345,8 @@ class Settings(_message.Message):
     """and after so much longer it loses those that it has."""
     startSeconds: _builtins.int
     """A placement that nobody starts is taken back."""
+    maxTasks: _builtins.int
+    """With so many that have not ended, a new one is rejected."""
     @_builtins.property
     def pipego(self) -> Global___PipegoPlugins: ...
     def __init__(
@@ -361,10 +364,11 @@ class Settings(_message.Message):
         nodeSilentSeconds: _builtins.int | None = ...,
         nodeLostSeconds: _builtins.int | None = ...,
         startSeconds: _builtins.int | None = ...,
+        maxTasks: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_cardWeight", b"_cardWeight", "_fairShare", b"_fairShare", "_halfLifeSeconds", b"_halfLifeSeconds", "_inlinePolicy", b"_inlinePolicy", "_nodeLostSeconds", b"_nodeLostSeconds", "_nodeSilentSeconds", b"_nodeSilentSeconds", "_policy", b"_policy", "_rememberSeconds", b"_rememberSeconds", "_rememberTasks", b"_rememberTasks", "_safe", b"_safe", "_startSeconds", b"_startSeconds", "cardWeight", b"cardWeight", "fairShare", b"fairShare", "halfLifeSeconds", b"halfLifeSeconds", "inlinePolicy", b"inlinePolicy", "nodeLostSeconds", b"nodeLostSeconds", "nodeSilentSeconds", b"nodeSilentSeconds", "pipego", b"pipego", "policy", b"policy", "rememberSeconds", b"rememberSeconds", "rememberTasks", b"rememberTasks", "safe", b"safe", "startSeconds", b"startSeconds"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_cardWeight", b"_cardWeight", "_fairShare", b"_fairShare", "_halfLifeSeconds", b"_halfLifeSeconds", "_inlinePolicy", b"_inlinePolicy", "_maxTasks", b"_maxTasks", "_nodeLostSeconds", b"_nodeLostSeconds", "_nodeSilentSeconds", b"_nodeSilentSeconds", "_policy", b"_policy", "_rememberSeconds", b"_rememberSeconds", "_rememberTasks", b"_rememberTasks", "_safe", b"_safe", "_startSeconds", b"_startSeconds", "cardWeight", b"cardWeight", "fairShare", b"fairShare", "halfLifeSeconds", b"halfLifeSeconds", "inlinePolicy", b"inlinePolicy", "maxTasks", b"maxTasks", "nodeLostSeconds", b"nodeLostSeconds", "nodeSilentSeconds", b"nodeSilentSeconds", "pipego", b"pipego", "policy", b"policy", "rememberSeconds", b"rememberSeconds", "rememberTasks", b"rememberTasks", "safe", b"safe", "startSeconds", b"startSeconds"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cardWeight", b"_cardWeight", "_fairShare", b"_fairShare", "_halfLifeSeconds", b"_halfLifeSeconds", "_inlinePolicy", b"_inlinePolicy", "_nodeLostSeconds", b"_nodeLostSeconds", "_nodeSilentSeconds", b"_nodeSilentSeconds", "_policy", b"_policy", "_rememberSeconds", b"_rememberSeconds", "_rememberTasks", b"_rememberTasks", "_safe", b"_safe", "_startSeconds", b"_startSeconds", "cardWeight", b"cardWeight", "fairShare", b"fairShare", "halfLifeSeconds", b"halfLifeSeconds", "inlinePolicy", b"inlinePolicy", "nodeLostSeconds", b"nodeLostSeconds", "nodeSilentSeconds", b"nodeSilentSeconds", "pipego", b"pipego", "policy", b"policy", "rememberSeconds", b"rememberSeconds", "rememberTasks", b"rememberTasks", "safe", b"safe", "startSeconds", b"startSeconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cardWeight", b"_cardWeight", "_fairShare", b"_fairShare", "_halfLifeSeconds", b"_halfLifeSeconds", "_inlinePolicy", b"_inlinePolicy", "_maxTasks", b"_maxTasks", "_nodeLostSeconds", b"_nodeLostSeconds", "_nodeSilentSeconds", b"_nodeSilentSeconds", "_policy", b"_policy", "_rememberSeconds", b"_rememberSeconds", "_rememberTasks", b"_rememberTasks", "_safe", b"_safe", "_startSeconds", b"_startSeconds", "cardWeight", b"cardWeight", "fairShare", b"fairShare", "halfLifeSeconds", b"halfLifeSeconds", "inlinePolicy", b"inlinePolicy", "maxTasks", b"maxTasks", "nodeLostSeconds", b"nodeLostSeconds", "nodeSilentSeconds", b"nodeSilentSeconds", "pipego", b"pipego", "policy", b"policy", "rememberSeconds", b"rememberSeconds", "rememberTasks", b"rememberTasks", "safe", b"safe", "startSeconds", b"startSeconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__cardWeight: _TypeAlias = _typing.Literal["cardWeight"]  # noqa: Y015
     _WhichOneofArgType__cardWeight: _TypeAlias = _typing.Literal["_cardWeight", b"_cardWeight"]  # noqa: Y015
@@ -374,6 +378,8 @@ class Settings(_message.Message):
     _WhichOneofArgType__halfLifeSeconds: _TypeAlias = _typing.Literal["_halfLifeSeconds", b"_halfLifeSeconds"]  # noqa: Y015
     _WhichOneofReturnType__inlinePolicy: _TypeAlias = _typing.Literal["inlinePolicy"]  # noqa: Y015
     _WhichOneofArgType__inlinePolicy: _TypeAlias = _typing.Literal["_inlinePolicy", b"_inlinePolicy"]  # noqa: Y015
+    _WhichOneofReturnType__maxTasks: _TypeAlias = _typing.Literal["maxTasks"]  # noqa: Y015
+    _WhichOneofArgType__maxTasks: _TypeAlias = _typing.Literal["_maxTasks", b"_maxTasks"]  # noqa: Y015
     _WhichOneofReturnType__nodeLostSeconds: _TypeAlias = _typing.Literal["nodeLostSeconds"]  # noqa: Y015
     _WhichOneofArgType__nodeLostSeconds: _TypeAlias = _typing.Literal["_nodeLostSeconds", b"_nodeLostSeconds"]  # noqa: Y015
     _WhichOneofReturnType__nodeSilentSeconds: _TypeAlias = _typing.Literal["nodeSilentSeconds"]  # noqa: Y015
@@ -396,6 +402,8 @@ class Settings(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__halfLifeSeconds) -> _WhichOneofReturnType__halfLifeSeconds | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__inlinePolicy) -> _WhichOneofReturnType__inlinePolicy | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__maxTasks) -> _WhichOneofReturnType__maxTasks | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__nodeLostSeconds) -> _WhichOneofReturnType__nodeLostSeconds | None: ...
     @_typing.overload

@@ -13,6 +13,7 @@ DEFAULTS: Final = Settings(
     inlinePolicy="least-allocated",
     rememberSeconds=3600,
     rememberTasks=200_000,
+    maxTasks=2_000_000,
     pipego=pipego.STOCK,
     safe=False,
     fairShare=False,
