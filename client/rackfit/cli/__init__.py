@@ -12,15 +12,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
-for command in (
-    logs.replay,
-    logs.send,
-    services.up,
-    services.serve,
-    services.health,
-    usage.usage,
-    agent.agent,
-):
+logs.add_to(app)
+services.add_to(app)
+for command in usage.usage, agent.agent:
     app.command()(reporting_errors(command))
 app.command("import")(reporting_errors(importing.import_listing))
 app.add_typer(qos.app, name="qos")

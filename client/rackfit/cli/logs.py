@@ -2,7 +2,9 @@
 
 from typing import TYPE_CHECKING
 
-from rackfit.cli.errors import with_kafka
+import typer
+
+from rackfit.cli.errors import reporting_errors, with_kafka
 from rackfit.cli.options import (
     AsJson,
     Log,
@@ -88,3 +90,8 @@ def send(
             report.show()
 
     with_kafka(cluster, run())
+
+
+def add_to(app: typer.Typer) -> None:
+    for command in replay, send:
+        app.command()(reporting_errors(command))

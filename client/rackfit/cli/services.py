@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from rackfit.cli.errors import reporting_errors
 from rackfit.cli.options import (
     PoolName,
     PoolOptions,
@@ -116,3 +117,8 @@ def health(
     if answer.status != HealthCheckResponse.SERVING:
         raise RackfitError(f"The service at {grpc} is not active.")
     print("serving")
+
+
+def add_to(app: typer.Typer) -> None:
+    for command in up, serve, health:
+        app.command()(reporting_errors(command))
