@@ -1,38 +1,97 @@
 """Both services' cores, wired together in one process with no broker."""
 
-from google.protobuf.empty_pb2 import Empty
+from collections.abc import Callable
+from typing import Final
 
+from google.protobuf.empty_pb2 import Empty
+from google.protobuf.message import DecodeError
+
+from rackfit.stand_ins import StandIns, script_for
 from rackfit_placer.core.placer import Placer
-from rackfit_proto import Event, Outcome, Settings
+from rackfit_proto import Event, Outcome, ServerReply, Settings
 from rackfit_proto.errors import InvalidInputError
+from rackfit_proto.events_pb2 import Snapshot
+from rackfit_proto.units import set_ns, to_ns
 from rackfit_proto.usage import usage_key
 from rackfit_proto.usage_pb2 import Usage
 from rackfit_qos.core import ledger
 from rackfit_qos.core.catalogue import CHANGE_EVENTS, Catalogue
 
-POOL = "default"
+POOL: Final = "default"
+AFTER_ALL: Final = 2**64  # The order of what comes last in its instant.
+_OUTCOME_NUMBERS: Final = 2**32
+
+
+def tick_at(time_ns: int) -> Event:
+    event = Event(tick=Empty())
+    set_ns(event.time, time_ns)
+    return event
 
 
 class Engine:
-    def __init__(self, overrides: Settings | None = None) -> None:
-        """The fields that are present in `overrides` win over a log's own settings."""
+    def __init__(
+        self, overrides: Settings | None = None, watch: Callable[[ServerReply], None] | None = None
+    ) -> None:
+        """The fields that are present in `overrides` win over a log's own settings.
+
+        `watch` sees each reply while the pool is still at the instant that gave it.
+        """
         self.placer = Placer()
         self.catalogue = Catalogue()
-        self._overrides = overrides or Settings()
-        self._events = 0
+        self.stand_ins = StandIns()
+        self.events = 0  # Of the log, with those that its snapshot stands for.
+        self._overrides = Settings()
+        self._watch = watch
         self._ledger: dict[bytes, Usage] = {}
-        self.placer.apply(Event(settings=self._overrides))
+        self.override(overrides or Settings())
+
+    def override(self, settings: Settings) -> list[Outcome]:
+        outcomes = self._place(Event(settings=settings))
+        self._overrides.MergeFrom(settings)
+        return outcomes
 
     def apply(self, event: Event) -> list[Outcome]:
-        self._events += 1
+        """Raises `InvalidInputError` for a snapshot that cannot be used, and for nothing else."""
+        if event.HasField("snapshot"):
+            return self._take_snapshot(event.snapshot)
+        self.events += 1
+        if not (self._watch or self.stand_ins.scripts or event.HasField("run")):
+            return self.decide(event)
+        outcomes = self.catch_up(self.heard_until(event), self.events) + self.decide(event)
+        return outcomes + self.catch_up(self.placer.pool.now_ns, self.events)
+
+    def heard_until(self, event: Event) -> int:
+        """A deadline that is overdue when a placer takes over shows that there was none then."""
+        time_ns = max(to_ns(event.time), self.placer.pool.now_ns)
+        if event.HasField("activated") and (deadline_ns := self.placer.next_deadline_ns()):
+            return min(time_ns, deadline_ns - 1)
+        return time_ns
+
+    def catch_up(self, to_ns: int, order: int) -> list[Outcome]:
+        """Lets deadlines fall and stand-ins report, one instant after another."""
+        outcomes = []
+        while True:
+            due, deadline_ns = self.stand_ins.next_due(), self.placer.next_deadline_ns()
+            if due and due > (to_ns, order):
+                due = None
+            if deadline_ns is not None and deadline_ns <= (due[0] if due else to_ns):
+                outcomes += self._place(tick_at(deadline_ns))
+            elif due:
+                outcomes += self._place(self.stand_ins.take())
+            else:
+                return outcomes
+
+    def decide(self, event: Event) -> list[Outcome]:
+        """The event alone: it is not counted, and no stand-in speaks."""
         kind = event.WhichOneof("kind")
         if kind in CHANGE_EVENTS:
-            outcomes = self._change_catalogue(event)
-        else:
-            try:
-                outcomes = self._decide(self._overridden(event) if kind == "settings" else event)
-            except InvalidInputError as error:
-                return [*self._tick(event), Outcome(event=self._events, refused=str(error))]
+            return self._change_catalogue(event)
+        if event.HasField("run"):
+            self.stand_ins.scripts[event.submit.spec.task.name] = [script_for(event.run)]
+        try:
+            outcomes = self._place(self._overridden(event) if kind == "settings" else event)
+        except InvalidInputError as error:
+            return [*self._tick(event), Outcome(event=self._number, refused=str(error))]
         # A journal holds the catalogue's records, and a change made after them must find them.
         if kind == "qosPublished":
             self.catalogue.store([(event.qosPublished.Name, event.qosPublished)])
@@ -45,20 +104,47 @@ class Engine:
             self._ledger[usage_key(usage)] = ledger.entry_for(POOL, usage)
         return list(self._ledger.values())
 
+    @property
+    def _number(self) -> int:
+        return self.events % _OUTCOME_NUMBERS
+
+    def _take_snapshot(self, snapshot: Snapshot) -> list[Outcome]:
+        if self.events:
+            if snapshot.events != self.events:
+                raise InvalidInputError(
+                    f"This snapshot follows event {snapshot.events} of its journal, and the lines "
+                    f"before it end at event {self.events}: some are missing, or are there twice."
+                )
+            return []
+        try:
+            self.placer = Placer({entry.key: entry.value for entry in snapshot.entries})
+        except (DecodeError, LookupError, TypeError, ValueError) as error:
+            raise InvalidInputError(f"The snapshot is not a pool's state: {error!r}.") from None
+        self.events = snapshot.events
+        records = (rules.record for rules in self.placer.pool.rules.values())
+        self.catalogue.store((record.Name, record) for record in records if record.Id)
+        return self._place(Event(settings=self._overrides))
+
     def _change_catalogue(self, event: Event) -> list[Outcome]:
         outcomes = self._tick(event)
         result, updates = self.catalogue.apply(event)
-        outcomes.append(Outcome(event=self._events, qosResult=result))
+        outcomes.append(Outcome(event=self._number, qosResult=result))
         for name, record in updates:
             published = Event(qosWithdrawn=name) if record is None else Event(qosPublished=record)
-            outcomes += self._decide(published)
+            outcomes += self._place(published)
         return outcomes
 
     def _tick(self, event: Event) -> list[Outcome]:
-        return self._decide(Event(time=event.time, tick=Empty()))
+        return self._place(Event(time=event.time, tick=Empty()))
 
-    def _decide(self, event: Event) -> list[Outcome]:
-        return [Outcome(event=self._events, reply=r) for r in self.placer.apply(event).replies]
+    def _place(self, event: Event) -> list[Outcome]:
+        replies = self.placer.apply(event).replies
+        if self._watch or self.stand_ins.scripts:
+            for reply in replies:
+                self.stand_ins.see(reply)
+                if self._watch:
+                    self._watch(reply)
+        return [Outcome(event=self._number, reply=reply) for reply in replies]
 
     def _overridden(self, event: Event) -> Event:
         result = Event(time=event.time, settings=event.settings)

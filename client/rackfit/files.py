@@ -1,10 +1,12 @@
 """Opening the files that users name."""
 
+import gzip
 import io
 import sys
-from collections.abc import Iterator
+import zlib
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, Final
+from typing import Any, Final, cast
 
 import yaml
 
@@ -12,28 +14,62 @@ from rackfit_proto.errors import InvalidInputError
 
 MAX_LINE_CHARS: Final = 16 << 20
 MAX_DOCUMENT_CHARS: Final = 4 << 20
+MAX_EXPANSION: Final = 200
+_GZIP_MAGIC: Final = b"\x1f\x8b"
+
+OnRead = Callable[[int], None]  # Told of each so many bytes of the file.
 
 
-def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
-    """`-` is standard input. Blank lines are left out."""
-    return ((number, line) for number, line in _all_lines(path) if line.strip())
+def numbered_lines(path: Path, on_read: OnRead | None = None) -> Iterator[tuple[int, str]]:
+    """`-` is standard input, and gzip is undone. Blank lines are left out."""
+    return ((number, line) for number, line in _all_lines(path, on_read) if line.strip())
 
 
-def _all_lines(path: Path) -> Iterator[tuple[int, str]]:
+class _Counted(io.RawIOBase):
+    def __init__(self, source: io.BufferedIOBase, on_read: OnRead | None) -> None:
+        self.count = 0
+        self._source, self._on_read = source, on_read
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        size = self._source.readinto1(buffer)
+        self.count += size
+        if self._on_read:
+            self._on_read(size)
+        return size
+
+
+def _all_lines(path: Path, on_read: OnRead | None = None) -> Iterator[tuple[int, str]]:
     try:
-        source = sys.stdin.buffer if str(path) == "-" else path.open("rb")
+        source = cast(io.BufferedIOBase, sys.stdin.buffer) if str(path) == "-" else path.open("rb")
     except OSError as error:
         raise InvalidInputError(f"{path} cannot be read: {error.strerror}.") from None
+    raw = _Counted(source, on_read)
+    stored = io.BufferedReader(raw)
+    plain = gzip.GzipFile(fileobj=stored) if stored.peek(2).startswith(_GZIP_MAGIC) else stored
+    number = chars = 0
     # Bad bytes are let through as far as their line, so that the error can name it.
-    with io.TextIOWrapper(source, "utf-8-sig", "surrogateescape") as text:
-        for number, line in enumerate(iter(lambda: text.readline(MAX_LINE_CHARS + 1), ""), 1):
-            if len(line) > MAX_LINE_CHARS:
-                raise at_line(path, number, f"It is longer than {MAX_LINE_CHARS} characters.")
-            try:
+    with source, io.TextIOWrapper(plain, "utf-8-sig", "surrogateescape") as text:
+        try:
+            for number, line in enumerate(iter(lambda: text.readline(MAX_LINE_CHARS + 1), ""), 1):
+                if len(line) > MAX_LINE_CHARS:
+                    raise at_line(path, number, f"It is longer than {MAX_LINE_CHARS} characters.")
+                chars += len(line)
+                if chars > MAX_EXPANSION * max(raw.count, io.DEFAULT_BUFFER_SIZE):
+                    fault = f"It unpacks to over {MAX_EXPANSION} times its size; gunzip it first."
+                    raise at_line(path, number, fault)
                 line.encode()
-            except UnicodeEncodeError:
-                raise at_line(path, number, "It is not UTF-8 text; save it as that.") from None
-            yield number, line.removesuffix("\n")
+                yield number, line.removesuffix("\n")
+        except UnicodeEncodeError:
+            raise at_line(path, number, "It is not UTF-8 text; save it as that.") from None
+        except EOFError:
+            fault = "The gzip file is cut short: this line and all after it are missing."
+            raise at_line(path, number + 1, fault) from None
+        except (gzip.BadGzipFile, zlib.error) as error:
+            fault = f"The gzip file is damaged, here or before ({error})."
+            raise at_line(path, number + 1, fault) from None
 
 
 def at_line(path: Path, number: int, fault: object) -> InvalidInputError:

@@ -49,6 +49,8 @@ class Event(_message.Message):
     HOLD_FIELD_NUMBER: _builtins.int
     RELEASE_FIELD_NUMBER: _builtins.int
     NODECONTROL_FIELD_NUMBER: _builtins.int
+    SNAPSHOT_FIELD_NUMBER: _builtins.int
+    RUN_FIELD_NUMBER: _builtins.int
     qosWithdrawn: _builtins.str
     """The name of a QoS that left the catalogue."""
     @_builtins.property
@@ -109,6 +111,14 @@ class Event(_message.Message):
     def release(self) -> Global___TaskRef: ...
     @_builtins.property
     def nodeControl(self) -> Global___NodeControl: ...
+    @_builtins.property
+    def snapshot(self) -> Global___Snapshot:
+        """Begins a log at a later moment than the pool's first."""
+
+    @_builtins.property
+    def run(self) -> Global___Run:
+        """Beside a submit, in a log only: the replay plays the task's executor."""
+
     def __init__(
         self,
         *,
@@ -132,16 +142,106 @@ class Event(_message.Message):
         hold: Global___TaskRef | None = ...,
         release: Global___TaskRef | None = ...,
         nodeControl: Global___NodeControl | None = ...,
+        snapshot: Global___Snapshot | None = ...,
+        run: Global___Run | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["activated", b"activated", "addQos", b"addQos", "adopt", b"adopt", "cancel", b"cancel", "deleteQos", b"deleteQos", "finish", b"finish", "hold", b"hold", "kind", b"kind", "modifyQos", b"modifyQos", "node", b"node", "nodeControl", b"nodeControl", "qosPublished", b"qosPublished", "qosWithdrawn", b"qosWithdrawn", "release", b"release", "removeNode", b"removeNode", "settings", b"settings", "started", b"started", "status", b"status", "submit", b"submit", "tick", b"tick", "time", b"time"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["activated", b"activated", "addQos", b"addQos", "adopt", b"adopt", "cancel", b"cancel", "deleteQos", b"deleteQos", "finish", b"finish", "hold", b"hold", "kind", b"kind", "modifyQos", b"modifyQos", "node", b"node", "nodeControl", b"nodeControl", "qosPublished", b"qosPublished", "qosWithdrawn", b"qosWithdrawn", "release", b"release", "removeNode", b"removeNode", "run", b"run", "settings", b"settings", "snapshot", b"snapshot", "started", b"started", "status", b"status", "submit", b"submit", "tick", b"tick", "time", b"time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["activated", b"activated", "addQos", b"addQos", "adopt", b"adopt", "cancel", b"cancel", "deleteQos", b"deleteQos", "finish", b"finish", "hold", b"hold", "kind", b"kind", "modifyQos", b"modifyQos", "node", b"node", "nodeControl", b"nodeControl", "qosPublished", b"qosPublished", "qosWithdrawn", b"qosWithdrawn", "release", b"release", "removeNode", b"removeNode", "settings", b"settings", "started", b"started", "status", b"status", "submit", b"submit", "tick", b"tick", "time", b"time"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["activated", b"activated", "addQos", b"addQos", "adopt", b"adopt", "cancel", b"cancel", "deleteQos", b"deleteQos", "finish", b"finish", "hold", b"hold", "kind", b"kind", "modifyQos", b"modifyQos", "node", b"node", "nodeControl", b"nodeControl", "qosPublished", b"qosPublished", "qosWithdrawn", b"qosWithdrawn", "release", b"release", "removeNode", b"removeNode", "run", b"run", "settings", b"settings", "snapshot", b"snapshot", "started", b"started", "status", b"status", "submit", b"submit", "tick", b"tick", "time", b"time"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["submit", "started", "finish", "cancel", "status", "node", "removeNode", "addQos", "modifyQos", "deleteQos", "tick", "activated", "settings", "qosPublished", "qosWithdrawn", "adopt", "hold", "release", "nodeControl"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["submit", "started", "finish", "cancel", "status", "node", "removeNode", "addQos", "modifyQos", "deleteQos", "tick", "activated", "settings", "qosPublished", "qosWithdrawn", "adopt", "hold", "release", "nodeControl", "snapshot"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
 Global___Event: _TypeAlias = Event  # noqa: Y015
+
+@_typing.final
+class Run(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SECONDS_FIELD_NUMBER: _builtins.int
+    RESULT_FIELD_NUMBER: _builtins.int
+    seconds: _builtins.int
+    """From its placement. Absent: until it is stopped."""
+    result: Global___Finish.Result.ValueType
+    def __init__(
+        self,
+        *,
+        seconds: _builtins.int | None = ...,
+        result: Global___Finish.Result.ValueType = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_seconds", b"_seconds", "seconds", b"seconds"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_seconds", b"_seconds", "result", b"result", "seconds", b"seconds"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__seconds: _TypeAlias = _typing.Literal["seconds"]  # noqa: Y015
+    _WhichOneofArgType__seconds: _TypeAlias = _typing.Literal["_seconds", b"_seconds"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__seconds) -> _WhichOneofReturnType__seconds | None: ...
+
+Global___Run: _TypeAlias = Run  # noqa: Y015
+
+@_typing.final
+class Snapshot(_message.Message):
+    """One part of a placer's whole state. A later entry replaces an earlier one of its key."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Entry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.bytes
+        """As in the state topic. Absent: the key is gone."""
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.bytes | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["_value", b"_value", "value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["_value", b"_value", "key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        _WhichOneofReturnType__value: _TypeAlias = _typing.Literal["value"]  # noqa: Y015
+        _WhichOneofArgType__value: _TypeAlias = _typing.Literal["_value", b"_value"]  # noqa: Y015
+        def WhichOneof(self, oneof_group: _WhichOneofArgType__value) -> _WhichOneofReturnType__value | None: ...
+
+    FORMAT_FIELD_NUMBER: _builtins.int
+    PART_FIELD_NUMBER: _builtins.int
+    LAST_FIELD_NUMBER: _builtins.int
+    EVENTS_FIELD_NUMBER: _builtins.int
+    ENTRIES_FIELD_NUMBER: _builtins.int
+    CHECKSUM_FIELD_NUMBER: _builtins.int
+    format: _builtins.int
+    part: _builtins.int
+    """From 0."""
+    last: _builtins.bool
+    events: _builtins.int
+    """How many the journal held before this part, snapshots aside."""
+    checksum: _builtins.int
+    """CRC-32 of the entries' keys and values."""
+    @_builtins.property
+    def entries(self) -> _containers.RepeatedCompositeFieldContainer[Global___Snapshot.Entry]: ...
+    def __init__(
+        self,
+        *,
+        format: _builtins.int = ...,
+        part: _builtins.int = ...,
+        last: _builtins.bool = ...,
+        events: _builtins.int = ...,
+        entries: _abc.Iterable[Global___Snapshot.Entry] | None = ...,
+        checksum: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["checksum", b"checksum", "entries", b"entries", "events", b"events", "format", b"format", "last", b"last", "part", b"part"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Snapshot: _TypeAlias = Snapshot  # noqa: Y015
 
 @_typing.final
 class TaskRef(_message.Message):
@@ -321,6 +421,7 @@ class Settings(_message.Message):
     NODELOSTSECONDS_FIELD_NUMBER: _builtins.int
     STARTSECONDS_FIELD_NUMBER: _builtins.int
     MAXTASKS_FIELD_NUMBER: _builtins.int
+    SNAPSHOTSECONDS_FIELD_NUMBER: _builtins.int
     policy: _builtins.str
     """For the pool's nodes."""
     inlinePolicy: _builtins.str
@@ -347,6 +448,8 @@ class Settings(_message.Message):
     """A placement that nobody starts is taken back."""
     maxTasks: _builtins.int
     """With so many that have not ended, a new one is rejected."""
+    snapshotSeconds: _builtins.int
+    """Between the journal's snapshots. 0: an hour."""
     @_builtins.property
     def pipego(self) -> Global___PipegoPlugins: ...
     def __init__(
@@ -365,10 +468,11 @@ class Settings(_message.Message):
         nodeLostSeconds: _builtins.int | None = ...,
         startSeconds: _builtins.int | None = ...,
         maxTasks: _builtins.int | None = ...,
+        snapshotSeconds: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_cardWeight", b"_cardWeight", "_fairShare", b"_fairShare", "_halfLifeSeconds", b"_halfLifeSeconds", "_inlinePolicy", b"_inlinePolicy", "_maxTasks", b"_maxTasks", "_nodeLostSeconds", b"_nodeLostSeconds", "_nodeSilentSeconds", b"_nodeSilentSeconds", "_policy", b"_policy", "_rememberSeconds", b"_rememberSeconds", "_rememberTasks", b"_rememberTasks", "_safe", b"_safe", "_startSeconds", b"_startSeconds", "cardWeight", b"cardWeight", "fairShare", b"fairShare", "halfLifeSeconds", b"halfLifeSeconds", "inlinePolicy", b"inlinePolicy", "maxTasks", b"maxTasks", "nodeLostSeconds", b"nodeLostSeconds", "nodeSilentSeconds", b"nodeSilentSeconds", "pipego", b"pipego", "policy", b"policy", "rememberSeconds", b"rememberSeconds", "rememberTasks", b"rememberTasks", "safe", b"safe", "startSeconds", b"startSeconds"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_cardWeight", b"_cardWeight", "_fairShare", b"_fairShare", "_halfLifeSeconds", b"_halfLifeSeconds", "_inlinePolicy", b"_inlinePolicy", "_maxTasks", b"_maxTasks", "_nodeLostSeconds", b"_nodeLostSeconds", "_nodeSilentSeconds", b"_nodeSilentSeconds", "_policy", b"_policy", "_rememberSeconds", b"_rememberSeconds", "_rememberTasks", b"_rememberTasks", "_safe", b"_safe", "_snapshotSeconds", b"_snapshotSeconds", "_startSeconds", b"_startSeconds", "cardWeight", b"cardWeight", "fairShare", b"fairShare", "halfLifeSeconds", b"halfLifeSeconds", "inlinePolicy", b"inlinePolicy", "maxTasks", b"maxTasks", "nodeLostSeconds", b"nodeLostSeconds", "nodeSilentSeconds", b"nodeSilentSeconds", "pipego", b"pipego", "policy", b"policy", "rememberSeconds", b"rememberSeconds", "rememberTasks", b"rememberTasks", "safe", b"safe", "snapshotSeconds", b"snapshotSeconds", "startSeconds", b"startSeconds"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cardWeight", b"_cardWeight", "_fairShare", b"_fairShare", "_halfLifeSeconds", b"_halfLifeSeconds", "_inlinePolicy", b"_inlinePolicy", "_maxTasks", b"_maxTasks", "_nodeLostSeconds", b"_nodeLostSeconds", "_nodeSilentSeconds", b"_nodeSilentSeconds", "_policy", b"_policy", "_rememberSeconds", b"_rememberSeconds", "_rememberTasks", b"_rememberTasks", "_safe", b"_safe", "_startSeconds", b"_startSeconds", "cardWeight", b"cardWeight", "fairShare", b"fairShare", "halfLifeSeconds", b"halfLifeSeconds", "inlinePolicy", b"inlinePolicy", "maxTasks", b"maxTasks", "nodeLostSeconds", b"nodeLostSeconds", "nodeSilentSeconds", b"nodeSilentSeconds", "pipego", b"pipego", "policy", b"policy", "rememberSeconds", b"rememberSeconds", "rememberTasks", b"rememberTasks", "safe", b"safe", "startSeconds", b"startSeconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cardWeight", b"_cardWeight", "_fairShare", b"_fairShare", "_halfLifeSeconds", b"_halfLifeSeconds", "_inlinePolicy", b"_inlinePolicy", "_maxTasks", b"_maxTasks", "_nodeLostSeconds", b"_nodeLostSeconds", "_nodeSilentSeconds", b"_nodeSilentSeconds", "_policy", b"_policy", "_rememberSeconds", b"_rememberSeconds", "_rememberTasks", b"_rememberTasks", "_safe", b"_safe", "_snapshotSeconds", b"_snapshotSeconds", "_startSeconds", b"_startSeconds", "cardWeight", b"cardWeight", "fairShare", b"fairShare", "halfLifeSeconds", b"halfLifeSeconds", "inlinePolicy", b"inlinePolicy", "maxTasks", b"maxTasks", "nodeLostSeconds", b"nodeLostSeconds", "nodeSilentSeconds", b"nodeSilentSeconds", "pipego", b"pipego", "policy", b"policy", "rememberSeconds", b"rememberSeconds", "rememberTasks", b"rememberTasks", "safe", b"safe", "snapshotSeconds", b"snapshotSeconds", "startSeconds", b"startSeconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__cardWeight: _TypeAlias = _typing.Literal["cardWeight"]  # noqa: Y015
     _WhichOneofArgType__cardWeight: _TypeAlias = _typing.Literal["_cardWeight", b"_cardWeight"]  # noqa: Y015
@@ -392,6 +496,8 @@ class Settings(_message.Message):
     _WhichOneofArgType__rememberTasks: _TypeAlias = _typing.Literal["_rememberTasks", b"_rememberTasks"]  # noqa: Y015
     _WhichOneofReturnType__safe: _TypeAlias = _typing.Literal["safe"]  # noqa: Y015
     _WhichOneofArgType__safe: _TypeAlias = _typing.Literal["_safe", b"_safe"]  # noqa: Y015
+    _WhichOneofReturnType__snapshotSeconds: _TypeAlias = _typing.Literal["snapshotSeconds"]  # noqa: Y015
+    _WhichOneofArgType__snapshotSeconds: _TypeAlias = _typing.Literal["_snapshotSeconds", b"_snapshotSeconds"]  # noqa: Y015
     _WhichOneofReturnType__startSeconds: _TypeAlias = _typing.Literal["startSeconds"]  # noqa: Y015
     _WhichOneofArgType__startSeconds: _TypeAlias = _typing.Literal["_startSeconds", b"_startSeconds"]  # noqa: Y015
     @_typing.overload
@@ -416,6 +522,8 @@ class Settings(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__rememberTasks) -> _WhichOneofReturnType__rememberTasks | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__safe) -> _WhichOneofReturnType__safe | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__snapshotSeconds) -> _WhichOneofReturnType__snapshotSeconds | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__startSeconds) -> _WhichOneofReturnType__startSeconds | None: ...
 

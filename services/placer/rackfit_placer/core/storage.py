@@ -8,7 +8,7 @@ from typing import Final
 from google.protobuf.message import Message
 
 from rackfit_placer.core import accounting, membership, operations, settings, task_records
-from rackfit_placer.core.changes import Kind
+from rackfit_placer.core.changes import Key, Kind
 from rackfit_placer.core.inventory import describe
 from rackfit_placer.core.meter import Meter
 from rackfit_placer.core.pool import Pool
@@ -25,11 +25,15 @@ def take_changes(pool: Pool) -> Iterator[tuple[str, bytes | None]]:
     keys = [*pool.changes, (Kind.POOL,)]
     pool.changes.clear()
     for key in keys:
-        kind, *names = key
-        value = _ENCODERS[kind](pool, *names)
-        if isinstance(value, Message):
-            value = value.SerializeToString(deterministic=True)
-        yield json.dumps(key), value
+        yield record_of(pool, key)
+
+
+def record_of(pool: Pool, key: Key) -> tuple[str, bytes | None]:
+    kind, *names = key
+    value = _ENCODERS[kind](pool, *names)
+    if isinstance(value, Message):
+        value = value.SerializeToString(deterministic=True)
+    return json.dumps(key), value
 
 
 def restore(pool: Pool, records: Mapping[str, bytes]) -> None:

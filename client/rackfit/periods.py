@@ -1,0 +1,61 @@
+"""Moments and lengths of time, as people write and read them."""
+
+import re
+from datetime import UTC, datetime, timedelta
+from typing import Final
+
+from rackfit_proto.errors import InvalidInputError, quoted
+from rackfit_proto.units import SECOND_NS
+
+_UNITS_S: Final = {"w": 604800, "d": 86400, "h": 3600, "m": 60, "s": 1}
+_PART: Final = re.compile(r"([0-9]{1,10}) ?([wdhms]) ?", re.IGNORECASE)
+_EPOCH: Final = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+def length_s(text: str) -> int | None:
+    """Of a text such as `90m` or `1d12h`. None if it is not one."""
+    if not text or _PART.sub("", text):
+        return None
+    return sum(int(number) * _UNITS_S[unit.lower()] for number, unit in _PART.findall(text))
+
+
+def moment_ns(flag: str, text: str, now_ns: int) -> int:
+    """A length means so long before `now_ns`. A time with no zone is in UTC."""
+    if (seconds := length_s(text)) is not None:
+        return max(now_ns - seconds * SECOND_NS, 0)
+    try:
+        moment = datetime.fromisoformat(text.removesuffix(" UTC"))
+    except ValueError:
+        raise InvalidInputError(
+            f"{flag} is {quoted(text)}; give a time such as 2026-03-02T09:00Z, or how long ago, "
+            "such as 24h."
+        ) from None
+    if not 1970 <= moment.year < 2100:
+        raise InvalidInputError(f"{flag} must lie between the years 1970 and 2099.")
+    return datetime_ns(moment)
+
+
+def datetime_ns(moment: datetime) -> int:
+    since_epoch = moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH
+    return since_epoch // timedelta(microseconds=1) * 1000
+
+
+def as_datetime(time_ns: int) -> datetime:
+    return _EPOCH + timedelta(microseconds=time_ns // 1000)
+
+
+def moment_text(time_ns: int) -> str:
+    return f"{as_datetime(time_ns):%Y-%m-%d %H:%M:%S} UTC"
+
+
+def length_text(seconds: float) -> str:
+    """In its two largest units, such as `3h 20m`."""
+    if 0 < seconds < 1:
+        return f"{seconds:.2g}s" if seconds >= 0.001 else "<0.001s"
+    whole = round(seconds)
+    parts = (whole // 86400, "d"), (whole // 3600 % 24, "h"), (whole // 60 % 60, "m")
+    shown = [*parts, (whole % 60, "s")]
+    first = next((index for index, (amount, _) in enumerate(shown) if amount), None)
+    if first is None:
+        return "0s"
+    return " ".join(f"{amount}{unit}" for amount, unit in shown[first : first + 2] if amount)

@@ -1,0 +1,135 @@
+"""A task from the short fields that `rackfit submit`, its YAML files and tests share."""
+
+import math
+import re
+import shlex
+from collections.abc import Callable, Mapping
+from fractions import Fraction
+from typing import Any, Final
+
+from rackfit import periods
+from rackfit.sacctmgr import values
+from rackfit_proto import Task
+from rackfit_proto.errors import InvalidInputError, quoted
+from rackfit_proto.units import MIB, MILLI, ceil_div, quantity
+
+_YES, _NO = ("true", "yes", "on", "1"), ("false", "no", "off", "0")
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, list | tuple | Mapping):
+        raise InvalidInputError("It takes one value.")
+    return str(value)
+
+
+def _texts(value: Any) -> list[str]:
+    given = value if isinstance(value, list | tuple) else [value]
+    return [item for each in given for item in values.items(_text(each))]
+
+
+def _words(value: Any) -> list[str]:
+    return list(map(_text, value)) if isinstance(value, list | tuple) else shlex.split(_text(value))
+
+
+def _pairs(value: Any) -> dict[str, str]:
+    if isinstance(value, Mapping):
+        return {key: _text(each) for key, each in value.items()}
+    given = value if isinstance(value, list | tuple) else [value]
+    pairs = [_text(each).partition("=") for each in given]
+    if not all(key and equals for key, equals, _ in pairs):
+        raise InvalidInputError("It takes KEY=VALUE.")
+    return {key: text for key, _, text in pairs}
+
+
+def _switch(value: Any) -> bool:
+    if _text(value).lower() not in _YES + _NO:
+        raise InvalidInputError(f"{quoted(_text(value))} is neither true nor false.")
+    return _text(value).lower() in _YES
+
+
+def milli(value: Any) -> int:
+    return math.ceil(quantity("It", _text(value)) * MILLI)
+
+
+def size(value: Any) -> int:
+    """Slurm reads a bare 512 as MiB and Kubernetes as bytes, so a size needs its unit."""
+    if re.fullmatch(r"[0-9.]*[1-9][0-9.]*m?", _text(value)):
+        raise InvalidInputError(f"{quoted(_text(value))} needs a unit, as in 512Mi or 16Gi.")
+    return math.ceil(quantity("It", _text(value)))
+
+
+def _mib(value: Any) -> int:
+    return ceil_div(size(value), MIB)
+
+
+def _seconds(value: Any) -> int:
+    return periods.length_s(_text(value)) or values.parse_seconds(_text(value)) or 0
+
+
+def _count(value: Any) -> int:
+    if not re.fullmatch(r"[0-9]{1,9}", _text(value)):
+        raise InvalidInputError(f"{quoted(_text(value))} is not a whole number.")
+    return int(value)
+
+
+def _cards(value: Any) -> dict[str, int]:
+    cards = Fraction(milli(value), MILLI)
+    if cards > 1 and cards.denominator != 1:
+        raise InvalidInputError("It is a whole number of cards, or a share of one such as 0.5.")
+    return {"count": int(cards)} if cards.denominator == 1 else {"milli": milli(value)}
+
+
+# Each field's part of a `Task`.
+_FIELDS: Final[dict[str, Callable[[Any], dict[str, Any]]]] = {
+    "name": lambda v: {"name": _text(v)},
+    "user": lambda v: {"user": _text(v)},
+    "qos": lambda v: {"qos": _text(v)},
+    "cpus": lambda v: {"requestedResource": {"milliCPU": milli(v)}},
+    "memory": lambda v: {"requestedResource": {"memory": size(v)}},
+    "storage": lambda v: {"requestedResource": {"storage": size(v)}},
+    "gpus": lambda v: {"gpu": _cards(v)},
+    "gpu-memory": lambda v: {"gpu": {"memoryMiB": _mib(v)}},
+    "gpu-model": lambda v: {"gpu": {"models": _texts(v)}},
+    "min-card-memory": lambda v: {"gpu": {"minCardMemoryMiB": _mib(v)}},
+    "time-limit": lambda v: {"timeLimitSeconds": _seconds(v)},
+    "max-wait": lambda v: {"maxWaitSeconds": _seconds(v)},
+    "members": lambda v: {"members": _count(v)},
+    "distinct-nodes": lambda v: {"distinctNodes": _switch(v)},
+    "same-label": lambda v: {"sameLabel": _text(v)},
+    "node": lambda v: {"nodeName": _text(v)},
+    "label": lambda v: {"matchLabels": _pairs(v)},
+    "resource": lambda v: {"extendedResources": _pairs(v)},
+    "annotation": lambda v: {"annotations": _pairs(v)},
+    "no-queue": lambda v: {"noWait": _switch(v)},
+    "command": lambda v: {"command": _words(v)},
+}
+
+
+def _plain(key: str) -> str:
+    """`gpu_models`, `gpuModel` and `GPU-Model` are one field."""
+    return re.sub(r"[\s_-]", "", key.lower()).removesuffix("s")
+
+
+_SPELLINGS: Final = {_plain(name): name for name in _FIELDS}
+
+
+def task_from(*layers: Mapping[str, Any]) -> Task:
+    """A later layer's fields replace an earlier one's. None is a field that is not given."""
+    chosen: dict[str, Any] = {}
+    for layer in layers:
+        given = {key: value for key, value in layer.items() if value is not None}
+        for key in given:
+            if _plain(key) not in _SPELLINGS:
+                raise InvalidInputError(
+                    f"A task has no field {quoted(key)}. It has {', '.join(_FIELDS)}."
+                )
+            if sum(_plain(other) == _plain(key) for other in given) > 1:
+                raise InvalidInputError(f"The field {quoted(key)} is given twice.")
+            chosen[_SPELLINGS[_plain(key)]] = given[key]
+    task = Task()
+    for name, value in chosen.items():
+        try:
+            task.MergeFrom(Task(**_FIELDS[name](value)))
+        except (InvalidInputError, ValueError) as error:
+            raise InvalidInputError(f"{name}: {error}") from None
+    return task

@@ -1,0 +1,148 @@
+"""For users' own tests: both services' cores in this process, with a clock that the test moves."""
+
+from collections.abc import Mapping
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Any, Final
+
+from rackfit import periods, task_fields
+from rackfit.catalogue_file import plan, read_catalogue_file
+from rackfit.engine import Engine, tick_at
+from rackfit.eventlog import json_line, read_log
+from rackfit.sacctmgr import fields
+from rackfit_proto import (
+    Event,
+    Finish,
+    Node,
+    NodeRef,
+    ServerReply,
+    ServerRequest,
+    Settings,
+    State,
+    Task,
+    TaskRef,
+)
+from rackfit_proto.errors import InvalidInputError
+from rackfit_proto.scheduler_pb2 import Spec
+from rackfit_proto.slurm_pb2 import AddQosReq
+from rackfit_proto.units import SECOND_NS, set_ns
+
+__all__ = ["InvalidInputError", "Simulation"]
+
+_START: Final = datetime(2026, 1, 1, tzinfo=UTC)
+
+
+class Simulation:
+    """It decides as the services do. A change that they would refuse raises `InvalidInputError`."""
+
+    def __init__(self, start: datetime = _START, **settings: Any) -> None:
+        self.events: list[Event] = []
+        self.replies: list[ServerReply] = []
+        self._engine = Engine()
+        self._now_ns = periods.datetime_ns(start)
+        self.configure(**settings)
+
+    @property
+    def now(self) -> datetime:
+        return periods.as_datetime(self._now_ns)
+
+    def advance(self, seconds: float | timedelta) -> list[ServerReply]:
+        """Gives the replies of the deadlines that fell due."""
+        if isinstance(seconds, timedelta):
+            seconds = seconds.total_seconds()
+        if seconds < 0:
+            raise InvalidInputError("Time cannot run backwards.")
+        self._now_ns += round(seconds * SECOND_NS)
+        return self.apply(tick_at(self._now_ns))
+
+    def apply(self, event: Event) -> list[ServerReply]:
+        """Any event. One with a later time moves the clock to it."""
+        stamped = Event()
+        stamped.CopyFrom(event)
+        self._now_ns = max(self._now_ns, event.time.ToNanoseconds())
+        set_ns(stamped.time, self._now_ns)
+        outcomes = self._engine.apply(stamped)
+        replies = [outcome.reply for outcome in outcomes if outcome.HasField("reply")]
+        self.events.append(stamped)
+        self.replies += replies
+        for outcome in outcomes:
+            if refusal := outcome.refused or outcome.qosResult.error:
+                raise InvalidInputError(refusal)
+        return replies
+
+    def configure(self, **settings: Any) -> None:
+        """Fields of `Settings`, such as `policy` or `fairShare`."""
+        self.apply(Event(settings=Settings(**settings)))
+
+    def add_node(
+        self,
+        name: str,
+        *,
+        cpus: float = 8,
+        memory: str = "64Gi",
+        gpus: int = 0,
+        gpu_model: str = "",
+        gpu_memory: str = "",
+        labels: Mapping[str, str] | None = None,
+    ) -> None:
+        node = Node(name=name, labels=labels)
+        node.allocatableResource.milliCPU = task_fields.milli(cpus)
+        node.allocatableResource.memory = task_fields.size(memory)
+        for _ in range(gpus):
+            node.gpu.info.add(name=gpu_model, memory_size=gpu_memory)
+        self.apply(Event(node=node))
+
+    def remove_node(self, name: str) -> None:
+        self.apply(Event(removeNode=NodeRef(name=name)))
+
+    def set_qos(self, name: str, **settings: object) -> None:
+        """Adds or modifies it, in sacctmgr's spellings: `GrpTRES="gres/gpu=8"`."""
+        change = fields.change_from(name, [(k, "=", str(value)) for k, value in settings.items()])
+        fields.override_maps(change)
+        request = AddQosReq(slurmdb_qos_rec=change)
+        known = name.lower() in self._engine.catalogue.records
+        self.apply(Event(modifyQos=request) if known else Event(addQos=request))
+
+    def load_catalogue(self, path: Path | str) -> None:
+        """A file that `rackfit qos apply` takes."""
+        live = list(self._engine.catalogue.records.values())
+        for event in plan(live, read_catalogue_file(Path(path)), prune=False).events:
+            self.apply(event)
+
+    def load_log(self, path: Path | str) -> None:
+        """Such as a fleet that `rackfit import` printed."""
+        for _, event in read_log(Path(path)):
+            if event.HasField("snapshot"):
+                self._engine, self.events = Engine(), []
+            self.apply(event)
+
+    def save_log(self, path: Path | str) -> None:
+        Path(path).write_text("".join(f"{json_line(event)}\n" for event in self.events))
+
+    def submit(self, task: Task | str, **wanted: Any) -> ServerReply:
+        """A `Task`, or a name with the fields of `rackfit submit`: `cpus=4, time_limit="2h"`."""
+        spec = task_fields.task_from(wanted, {"name": task} if isinstance(task, str) else {})
+        if isinstance(task, Task):
+            spec.MergeFrom(task)
+        return self._answer(spec.name, Event(submit=ServerRequest(spec=Spec(task=spec))))
+
+    def start(self, name: str) -> ServerReply:
+        return self._answer(name, Event(started=TaskRef(task=name)))
+
+    def finish(self, name: str, result: Finish.Result.ValueType = Finish.SUCCEEDED) -> ServerReply:
+        return self._answer(name, Event(finish=Finish(task=name, result=result)))
+
+    def cancel(self, name: str) -> ServerReply:
+        return self._answer(name, Event(cancel=TaskRef(task=name)))
+
+    def status(self, name: str) -> ServerReply:
+        return self._answer(name, Event(status=TaskRef(task=name)))
+
+    def state(self, name: str) -> str:
+        """Such as `QUEUED`."""
+        return State.Name(self.status(name).state)
+
+    def _answer(self, name: str, event: Event) -> ServerReply:
+        # The placer cuts a name that is too long.
+        replies = self.apply(event)
+        return next((reply for reply in reversed(replies) if reply.task == name), replies[-1])

@@ -1,0 +1,106 @@
+"""A pool's whole state as numbered parts, each small enough for a record, and back."""
+
+import zlib
+from collections.abc import Iterable, Iterator
+from typing import Final, assert_never
+
+from rackfit_placer.core import storage
+from rackfit_placer.core.changes import Key, Kind
+from rackfit_placer.core.pool import Pool
+from rackfit_proto.errors import InvalidInputError
+from rackfit_proto.events_pb2 import Snapshot
+
+Entry = tuple[str, bytes | None]
+_PART_BYTES: Final = 512 << 10
+
+
+def all_keys(pool: Pool) -> list[Key]:
+    return [(kind, *names) for kind in Kind for names in _names(pool, kind)]
+
+
+def _names(pool: Pool, kind: Kind) -> Iterable[tuple[str, ...]]:
+    users = pool.fair_share.users
+    match kind:
+        case Kind.POOL | Kind.MIX | Kind.PRICES:
+            return [()]
+        case Kind.QOS:
+            return zip(pool.rules)
+        case Kind.STATUS:
+            return zip(pool.node_statuses)
+        case Kind.NODE:
+            return zip(pool.node_records)
+        case Kind.TASK:
+            return zip(pool.tasks.by_name)
+        case Kind.SPENT:
+            return zip(pool.accounts)
+        case Kind.SHARE:
+            return ((name, qos) for name, user in users.items() for qos in user.parts)
+        case Kind.RANK:
+            return zip(users)
+        case Kind.USE:
+            return pool.daily_use.rows
+    assert_never(kind)
+
+
+def records_of(pool: Pool, *, ended_tasks: bool = True) -> dict[str, bytes]:
+    """What the state topic would hold: `Placer` makes a copy of the pool from it."""
+    left_out = () if ended_tasks else pool.tasks.ended
+    keys = (key for key in all_keys(pool) if key[0] is not Kind.TASK or key[-1] not in left_out)
+    entries = (storage.record_of(pool, key) for key in keys)
+    return {key: value for key, value in entries if value is not None}
+
+
+def parts_of(
+    entries: Iterable[Entry], events: int, *, first: int = 0, last: bool = True
+) -> Iterator[Snapshot]:
+    part, size = Snapshot(format=storage.FORMAT, events=events, part=first), 0
+    for key, value in entries:
+        entry_size = len(key) + len(value or b"")
+        if size and size + entry_size > _PART_BYTES:
+            part.checksum = _checksum(part)
+            yield part
+            part, size = Snapshot(format=storage.FORMAT, events=events, part=part.part + 1), 0
+        part.entries.add(key=key, value=value)
+        size += entry_size
+    part.checksum, part.last = _checksum(part), last
+    yield part
+
+
+def _checksum(part: Snapshot) -> int:
+    return zlib.crc32(b"".join(entry.key.encode() + entry.value for entry in part.entries))
+
+
+class Assembly:
+    """Joins parts. One numbered 0 begins afresh, since a placer can die half-way through."""
+
+    def __init__(self) -> None:
+        self.next_part = 0
+        self._records: dict[str, bytes] = {}
+
+    def add(self, part: Snapshot) -> Snapshot | None:
+        """Gives the whole as one part, once it is complete."""
+        if part.format > storage.FORMAT:
+            raise InvalidInputError(
+                f"The snapshot has format {part.format}, and this rackfit reads up to format "
+                f"{storage.FORMAT}. Run the release that wrote it."
+            )
+        if part.part not in (0, self.next_part):
+            raise InvalidInputError(
+                f"This is part {part.part} of a snapshot, and part {self.next_part} is missing."
+            )
+        if part.checksum != _checksum(part):
+            raise InvalidInputError(f"Part {part.part} of the snapshot fails its checksum.")
+        if part.part == 0:
+            self._records = {}
+        for entry in part.entries:
+            if entry.HasField("value"):
+                self._records[entry.key] = entry.value
+            else:
+                self._records.pop(entry.key, None)
+        self.next_part = 0 if part.last else part.part + 1
+        if not part.last:
+            return None
+        whole = Snapshot(format=part.format, events=part.events, last=True)
+        for key in sorted(self._records):
+            whole.entries.add(key=key, value=self._records.pop(key))
+        return whole
