@@ -15,6 +15,8 @@ from rackfit_proto.errors import InvalidInputError
 MAX_LINE_CHARS: Final = 16 << 20
 MAX_DOCUMENT_CHARS: Final = 4 << 20
 MAX_EXPANSION: Final = 200
+MAX_YAML_DEPTH: Final = 100
+MAX_ALIASED_VALUES: Final = 1_000_000
 _GZIP_MAGIC: Final = b"\x1f\x8b"
 
 OnRead = Callable[[int], None]  # Told of each so many bytes of the file.
@@ -81,6 +83,30 @@ def at_line(path: Path, number: int, fault: object) -> InvalidInputError:
 class _TextLoader(yaml.BaseLoader):
     """Every scalar stays text: YAML's own guesses would read the time `30:00` as 1800."""
 
+    def __init__(self, text: str) -> None:
+        super().__init__(text)
+        self._depth = self._values = self._aliased = 0
+        self._sizes: dict[yaml.Node, int] = {}
+
+    def compose_node(self, parent: Any, index: Any) -> yaml.Node:
+        """A few lines of aliases can stand for billions of values."""
+        event, before = self.peek_event(), self._values  # type: ignore[no-untyped-call]
+        self._depth += 1
+        if self._depth > MAX_YAML_DEPTH:
+            raise _past_limit(f"it is nested deeper than {MAX_YAML_DEPTH}", event)
+        node = super().compose_node(parent, index)
+        self._depth -= 1
+        if isinstance(event, yaml.AliasEvent):
+            size = self._sizes.get(node, MAX_ALIASED_VALUES + 1)  # Else it is within itself.
+            self._values, self._aliased = self._values + size, self._aliased + size
+            if self._aliased > MAX_ALIASED_VALUES:
+                raise _past_limit(f"its aliases stand for over {MAX_ALIASED_VALUES} values", event)
+        else:
+            self._values += 1
+            if event.anchor:
+                self._sizes[node] = self._values - before
+        return node
+
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
         for key, _ in node.value:
@@ -88,6 +114,10 @@ class _TextLoader(yaml.BaseLoader):
                 raise yaml.MarkedYAMLError(None, None, "this key is given twice", key.start_mark)
             seen.add(str(key.value))
         return super().construct_mapping(node, deep)
+
+
+def _past_limit(fault: str, event: Any) -> yaml.MarkedYAMLError:
+    return yaml.MarkedYAMLError(None, None, f"{fault}, the limit", event.start_mark)
 
 
 def read_yaml(path: Path) -> Any:
@@ -109,5 +139,5 @@ def load_yaml(path: Path, text: str) -> list[Any]:
     except yaml.MarkedYAMLError as error:
         number = error.problem_mark.line + 1 if error.problem_mark else 1
         raise at_line(path, number, f"It is not YAML: {error.problem}.") from None
-    except (yaml.YAMLError, RecursionError) as error:
+    except yaml.YAMLError as error:
         raise InvalidInputError(f"{path} is not YAML: {error}") from None

@@ -169,4 +169,4 @@ async def test_a_header_key_that_is_not_utf8_loses_nothing_of_its_batch(
 async def test_an_offset_that_the_topic_does_not_hold_is_an_error_and_no_jump(cluster, topic):
     async with open_reader(cluster, topic.name, 5) as reader:
         with pytest.raises(LostInputError, match="no longer holds offset 5"):
-            await reader.fetch_until(6)
+            await anext(reader.read_until(6))

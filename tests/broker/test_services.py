@@ -1,18 +1,16 @@
 """The services as processes, on a real broker, seen by a separate client."""
 
-import json
-import signal
 import time
 
 import pytest
 from confluent_kafka.admin import AdminClient, NewTopic
 
 from rackfit.engine import Engine
-from rackfit_proto import Event, QosResult, ServerReply, State
+from rackfit_proto import Event, QosResult, State
 from rackfit_proto.units import to_ns
 from tests.support.client import Client
 from tests.support.events import add_qos, brief, modify_qos, node, request, task
-from tests.support.processes import rackfit, serving
+from tests.support.processes import log_lines, rackfit
 
 
 @pytest.fixture
@@ -20,10 +18,6 @@ def client(cluster, placer, name):
     with Client(cluster.bootstrap, name) as client:
         client.put_nodes([node("n1", cpus=8)])
         yield client
-
-
-def log_lines(service):
-    return [json.loads(line) for line in service.output().splitlines()]
 
 
 def test_a_qos_change_holds_a_task_and_raising_the_limit_starts_it(client, name):
@@ -143,22 +137,6 @@ def test_the_largest_task_is_answered_and_restored(client, placer):
     assert client.decide(wanted) == reply
 
 
-def test_a_second_placer_takes_over_and_the_first_stops(cluster, client, placer, name, tmp_path):
-    assert brief(client.decide(task("first", 8))) == "PLACED n1"
-    placer.process.send_signal(signal.SIGSTOP)
-    (tmp_path / "second").mkdir()
-    with serving("placer", cluster.bootstrap, tmp_path / "second", f"--pool={name}"):
-        client.submit(task("second", 8))
-        placer.process.send_signal(signal.SIGCONT)
-        assert placer.process.wait(60) == 1
-        assert "taken over" in log_lines(placer)[-1]["error"]
-        client.report("status", "first")
-        assert [brief(reply) for reply in client.take_replies(2)] == [
-            "QUEUED Resources",
-            "PLACED n1",
-        ]
-
-
 @pytest.mark.parametrize(
     ("topic", "partitions", "fault"),
     [("requests", 2, "has 2 partitions"), ("state", 1, "cleanup.policy=delete")],
@@ -179,15 +157,3 @@ def test_state_of_a_newer_format_stops_the_service(cluster, client, placer, name
     run = rackfit("serve", "placer", "--bootstrap", cluster.bootstrap, "--pool", name)
     assert run.returncode == 1
     assert "format '99'" in run.stderr
-
-
-def test_a_placer_waits_through_the_brokers_restart(own_broker, tmp_path):
-    bootstrap = own_broker.cluster.bootstrap
-    with serving("placer", bootstrap, tmp_path), Client(bootstrap) as client:
-        client.put_nodes([node("n1", cpus=8)])
-        assert brief(client.decide(task("before", 8))) == "PLACED n1"
-        own_broker.kill()
-        own_broker.start()
-        client.submit(task("after", 8))
-        reply = ServerReply.FromString(client.replies.take(1)[0].value())
-        assert (reply.task, brief(reply)) == ("after", "QUEUED Resources")

@@ -11,15 +11,16 @@ WAIT_S = 90
 
 
 class Reader:
-    def __init__(self, bootstrap, topic, *, from_end=False):
+    def __init__(self, bootstrap, topic, *, from_end=False, security=None):
         self._consumer = Consumer(
             {
                 "bootstrap.servers": bootstrap,
-                "group.id": "unused",
+                "group.id": "rackfit-clients-unused",
                 "enable.auto.commit": False,
                 "isolation.level": "read_committed",
                 "fetch.wait.max.ms": 100,
                 "log_level": 0,
+                **(security or {}),
             }
         )
         start = OFFSET_BEGINNING
@@ -47,11 +48,13 @@ class Reader:
 
 
 class Client:
-    def __init__(self, bootstrap, pool="default"):
+    def __init__(self, bootstrap, pool="default", topic_prefix="rackfit", security=None):
         self.bootstrap = bootstrap
-        self.prefix = f"rackfit.{pool}"
+        self.prefix = f"{topic_prefix}.{pool}"
+        self.topic_prefix = topic_prefix
+        self._security = security or {}
         settings = {"enable.idempotence": True, "linger.ms": 0, "log_level": 0}
-        self.producer = Producer({"bootstrap.servers": bootstrap, **settings})
+        self.producer = Producer({"bootstrap.servers": bootstrap, **settings, **self._security})
         self._readers = []
         self.replies = self.reader(f"{self.prefix}.replies")
         self._results = None
@@ -64,7 +67,7 @@ class Client:
             reader.close()
 
     def reader(self, topic, **options):
-        self._readers.append(Reader(self.bootstrap, topic, **options))
+        self._readers.append(Reader(self.bootstrap, topic, security=self._security, **options))
         return self._readers[-1]
 
     def flush(self):
@@ -93,7 +96,11 @@ class Client:
 
     def change_qos(self, *events):
         """The last one's result."""
-        self._results = self._results or self.reader("rackfit.qos-results", from_end=True)
+        self._results = self._results or self.reader(
+            f"{self.topic_prefix}.qos-results", from_end=True
+        )
         for event in events:
-            self.producer.produce("rackfit.qos-changes", event.SerializeToString(), "change")
+            self.producer.produce(
+                f"{self.topic_prefix}.qos-changes", event.SerializeToString(), "change"
+            )
         return QosResult.FromString(self._results.take(len(events))[-1].value())

@@ -1,12 +1,14 @@
 """rackfit's own processes, started as a user would start them."""
 
 import asyncio
+import json
 import re
 import subprocess
 import sys
+import time
 from contextlib import contextmanager
 
-from rackfit.local.stack import start_service, wait_until_ready
+from rackfit.local.stack import ALONE, start_service, wait_until_ready
 
 RACKFIT = sys.executable, "-m", "rackfit"
 
@@ -16,9 +18,27 @@ def rackfit(*arguments, **options):
     return subprocess.run(command, capture_output=True, text=True, timeout=120, **options)
 
 
+def log_lines(service):
+    return [json.loads(line) for line in service.output().split("\n")[:-1]]
+
+
+def wait_for_line(service, after=None, **fields):
+    """The first line of its log with these fields, or the first after one with `after`'s."""
+    deadline = time.monotonic() + 90
+    while time.monotonic() < deadline:
+        lines = iter(log_lines(service))
+        if not after or any(after.items() <= line.items() for line in lines):
+            for line in lines:
+                if fields.items() <= line.items():
+                    return line
+        service.check_alive()
+        time.sleep(0.05)
+    raise AssertionError(f"no line with {fields} in:\n{service.output()[-3000:]}")
+
+
 @contextmanager
 def serving(role, bootstrap, folder, *flags):
-    service = start_service(role, bootstrap, folder / f"{role}.log", flags)
+    service = start_service(role, bootstrap, folder / f"{role}.log", [ALONE, *flags])
     try:
         asyncio.run(asyncio.wait_for(wait_until_ready(service), 90))
         yield service

@@ -1,11 +1,13 @@
 """The commands that run the services."""
 
+import dataclasses
 import enum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from rackfit.cli import admin
 from rackfit.cli.errors import reporting_errors
 from rackfit.cli.options import (
     PoolName,
@@ -13,11 +15,13 @@ from rackfit.cli.options import (
     Timeout,
     option,
     with_cluster,
+    with_options,
     with_pool_options,
 )
 
 if TYPE_CHECKING:
     from rackfit_bus.clients import Cluster
+    from rackfit_bus.grpc_access import Listener
 
 
 class Role(enum.StrEnum):
@@ -29,6 +33,32 @@ class Level(enum.StrEnum):
     debug = "debug"
     info = "info"
     warning = "warning"
+
+
+def _grpc(flag: str, text: str, metavar: str) -> Any:
+    return option(flag, text, metavar=metavar, rich_help_panel="gRPC")
+
+
+@dataclasses.dataclass(frozen=True)
+class GrpcOptions:
+    grpc: Annotated[str | None, _grpc("--grpc", "Serve gRPC here.", "[HOST:]PORT")] = None
+    grpc_cert: Annotated[Path | None, _grpc("--grpc-cert", "Serve with TLS.", "PEM")] = None
+    grpc_key: Annotated[Path | None, _grpc("--grpc-key", "The certificate's key.", "PEM")] = None
+    grpc_tokens: Annotated[
+        Path | None, _grpc("--grpc-tokens", "Lists of read, submit and admin tokens.", "YAML")
+    ] = None
+
+    def listener(self) -> "Listener | None":
+        from rackfit.grpc_tokens import read_tokens
+        from rackfit_bus.grpc_access import Listener
+        from rackfit_proto.errors import InvalidInputError
+
+        if not self.grpc:
+            if self.grpc_cert or self.grpc_key or self.grpc_tokens:
+                raise InvalidInputError("--grpc-cert, --grpc-key and --grpc-tokens need --grpc.")
+            return None
+        tokens = read_tokens(self.grpc_tokens) if self.grpc_tokens else None
+        return Listener(self.grpc, self.grpc_cert, self.grpc_key, tokens)
 
 
 @with_pool_options
@@ -57,12 +87,19 @@ def up(
 
 @with_pool_options
 @with_cluster
+@with_options("listener", GrpcOptions, GrpcOptions.listener)
 def serve(
     cluster: "Cluster",
+    listener: "Listener | None",
     options: PoolOptions,
     role: Annotated[Role, typer.Argument(help="Which service.")],
     pool: PoolName = "default",
-    grpc: Annotated[str | None, option("--grpc", "Serve gRPC here.", metavar="HOST:PORT")] = None,
+    failover_seconds: Annotated[
+        float, option("--failover-seconds", "A silent leader is replaced after so long.", min=1)
+    ] = 6,
+    skip_lost_input: Annotated[
+        bool, option("--skip-lost-input", "Go on though retention deleted unread records.")
+    ] = False,
     log_level: Annotated[Level, option("--log-level", "info logs each reply.")] = Level.info,
 ) -> None:
     """Run one service. The QoS service serves every pool, and has no pool settings."""
@@ -72,8 +109,10 @@ def serve(
 
     from rackfit_bus import process
     from rackfit_bus.logs import configure_logs
+    from rackfit_bus.loop import Recovery
     from rackfit_proto.errors import RackfitError
 
+    recovery = Recovery(failover_seconds, skip_lost_input)
     if role is Role.placer:
         from rackfit_placer.gateway import PlacerGateway
         from rackfit_placer.service import placer_service
@@ -81,13 +120,17 @@ def serve(
         topics, settings = cluster.pool(pool), options.settings()
         configure_logs(log_level, service=role, pool=pool)
         gateway = PlacerGateway(cluster, topics, settings)
-        serving = process.serve(cluster, placer_service(topics, settings), gateway, grpc)
+        serving = process.serve(
+            cluster, placer_service(topics, settings), recovery, gateway, listener
+        )
     else:
         from rackfit_qos.gateway import QosGateway
         from rackfit_qos.service import qos_service
 
         configure_logs(log_level, service=role)
-        serving = process.serve(cluster, qos_service(cluster.qos), QosGateway(cluster), grpc)
+        serving = process.serve(
+            cluster, qos_service(cluster.qos), recovery, QosGateway(cluster), listener
+        )
     try:
         asyncio.run(serving)
     except RackfitError as error:
@@ -97,28 +140,25 @@ def serve(
 
 def health(
     grpc: Annotated[
-        str, option("--grpc", "Its gRPC address.", metavar="HOST:PORT")
+        str, option("--grpc", "Its gRPC address.", metavar="[HOST:]PORT")
     ] = "127.0.0.1:28082",
+    grpc_ca: Annotated[
+        Path | None, option("--grpc-ca", "Use TLS, with these CAs.", metavar="PEM")
+    ] = None,
+    standby_ok: Annotated[bool, option("--standby-ok", "A standby is healthy too.")] = False,
     timeout: Timeout = 5,
 ) -> None:
-    """Exit with 0 if a service is active. For health checks."""
-    import grpc as grpcio
-    from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
-    from grpc_health.v1.health_pb2_grpc import HealthStub
+    """Print the phase of a service's process, and exit with 0 if it is active."""
+    from rackfit.health import phase_at
+    from rackfit_bus.phases import Phase
 
-    from rackfit_proto.errors import RackfitError
-
-    try:
-        with grpcio.insecure_channel(grpc) as channel:
-            check = HealthStub(channel).Check  # type: ignore[attr-defined]
-            answer = check(HealthCheckRequest(), timeout=timeout)
-    except grpcio.RpcError as error:
-        raise RackfitError(f"Nothing answers at {grpc} ({error.code().name}).") from None
-    if answer.status != HealthCheckResponse.SERVING:
-        raise RackfitError(f"The service at {grpc} is not active.")
-    print("serving")
+    phase = phase_at(grpc, grpc_ca, timeout)
+    print(phase)
+    if phase is not Phase.ACTIVE and not (standby_ok and phase is Phase.STANDBY):
+        raise typer.Exit(1)
 
 
 def add_to(app: typer.Typer) -> None:
     for command in up, serve, health:
         app.command()(reporting_errors(command))
+    admin.add_to(app)

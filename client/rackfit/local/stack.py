@@ -11,7 +11,9 @@ from typing import Final
 
 from rackfit.local.broker import HOST, Broker, free_port
 from rackfit.local.child import Child
+from rackfit_bus.grpc_access import Listener
 from rackfit_bus.grpc_host import host
+from rackfit_bus.phases import Phase
 from rackfit_bus.process import stop_on_signal
 from rackfit_bus.topics import PoolTopics
 from rackfit_placer.gateway import PlacerGateway
@@ -20,6 +22,8 @@ from rackfit_proto.errors import RackfitError
 from rackfit_qos.gateway import QosGateway
 
 _WATCH_S: Final = 0.1
+# With no standby, a killed service's successor only waits for Kafka to give up on it.
+ALONE: Final = "--failover-seconds=2"
 
 
 def start_service(role: str, bootstrap: str, log: Path, flags: Sequence[str] = ()) -> Child:
@@ -56,16 +60,16 @@ async def run_stack(
             cluster, services = broker.cluster, []
             addresses = f"Kafka at {cluster.bootstrap}"
             if placer_flags is not None:
-                for role, flags in ("qos", ()), ("placer", placer_flags):
+                for role, flags in ("qos", [ALONE]), ("placer", [ALONE, *placer_flags]):
                     services.append(
                         start_service(role, cluster.bootstrap, folder / f"{role}.log", flags)
                     )
                     stack.callback(services[-1].stop)
                 gateways = PlacerGateway(cluster, pool, settings), QosGateway(cluster)
-                set_serving = await stack.enter_async_context(host(grpc_address, gateways))
+                show = await stack.enter_async_context(host(Listener(grpc_address), gateways))
                 for service in services:
                     await wait_until_ready(service)
-                await set_serving(True)
+                await show(Phase.ACTIVE)
                 addresses += f", gRPC at {grpc_address}"
             print(
                 f"rackfit is ready: {addresses}. Logs are in {folder}; Ctrl-C stops it.", flush=True

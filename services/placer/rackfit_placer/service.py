@@ -6,7 +6,7 @@ from typing import Final
 from google.protobuf.empty_pb2 import Empty
 
 from rackfit_bus.outbox import Outbox
-from rackfit_bus.records import TYPE, Record, format_headers
+from rackfit_bus.records import TYPE, Record, check_format, format_headers
 from rackfit_bus.service import Service
 from rackfit_bus.topics import PoolTopics
 from rackfit_placer.core import settings, storage
@@ -35,10 +35,12 @@ def placer_service(pool: PoolTopics, chosen: Settings) -> Service:
     in_full = settings.changed(settings.DEFAULTS, chosen)
     return Service(
         transactional_id=pool.service_id,
-        transaction_timeout_s=60,
+        # Only what it wrote itself waits for it, and its successor's fence ends it at once.
+        transaction_timeout_s=600,
         requests=pool.requests,
         feeds=[pool.qos.catalogue, pool.controls, pool.nodes],
         outputs=[pool.replies, pool.journal, pool.usage],
+        journal=pool.journal,
         dead_letters=pool.dead_letters,
         state=pool.state,
         state_format=storage.FORMAT,
@@ -50,8 +52,8 @@ class PlacerMachine:
     def __init__(self, pool: PoolTopics, chosen: Settings, records: Mapping[str, bytes]) -> None:
         self._topics = pool
         self._settings = chosen
-        self._placer = Placer(records)
-        self.next_deadline_ns = self._placer.next_deadline_ns
+        self.placer = Placer(records)
+        self.next_deadline_ns = self.placer.next_deadline_ns
 
     def activate(self, now_ns: int, outbox: Outbox) -> None:
         self._apply(Event(activated=Empty()), None, now_ns, outbox)
@@ -69,18 +71,22 @@ class PlacerMachine:
             event = _qos_event(record)
         self._apply(event, record, now_ns, outbox)
 
+    def replay(self, record: Record) -> None:
+        check_format(record, JOURNAL_FORMAT)
+        self.placer.apply(record.parse(Event))
+
     def tick(self, now_ns: int, outbox: Outbox) -> None:
         self._apply(Event(tick=Empty()), None, now_ns, outbox)
 
     def end_batch(self, outbox: Outbox) -> Iterable[tuple[str, bytes | None]]:
-        for usage in self._placer.take_usage():
+        for usage in self.placer.take_usage():
             value = usage.SerializeToString()
             outbox.add(self._topics.usage, usage_key(usage), value, _USAGE_HEADERS)
-        return self._placer.take_changes()
+        return self.placer.take_changes()
 
     def _apply(self, event: Event, cause: Record | None, now_ns: int, outbox: Outbox) -> None:
-        set_ns(event.time, max(now_ns, self._placer.pool.now_ns))
-        replies, answer = self._placer.apply(event)
+        set_ns(event.time, max(now_ns, self.placer.pool.now_ns))
+        replies, answer = self.placer.apply(event)
         outbox.add(self._topics.journal, None, event.SerializeToString(), _JOURNAL_HEADERS)
         for reply in replies:
             asked_by = cause if reply is answer else None

@@ -47,6 +47,9 @@ class QosMachine:
         outbox.add(self._topics.results, record.key, result.SerializeToString(), record.echo())
         outbox.log("change", record, names=list(result.names), error=result.error)
 
+    def replay(self, record: Record) -> None:
+        """It has no journal: its state is small enough to restore on taking over."""
+
     def next_deadline_ns(self) -> None:
         return None
 

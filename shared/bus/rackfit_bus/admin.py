@@ -9,7 +9,7 @@ from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
 from rackfit_bus.clients import REQUEST_TIMEOUT_S, Cluster
-from rackfit_bus.topics import Topic
+from rackfit_bus.topics import MIN_TOMBSTONE_S, Topic
 from rackfit_proto.errors import RackfitError
 
 _MAX_REPLICAS: Final = 3
@@ -29,15 +29,28 @@ async def ensure_topics(cluster: Cluster, topics: Sequence[Topic]) -> None:
             await _create(admin, missing)
             while not set(names) <= set(await admin.list_topics()):
                 await asyncio.sleep(0.02)
-        layouts = {each["topic"]: each["partitions"] for each in await admin.describe_topics(names)}
-        settings = await _settings(admin, names)
-    faults = [
+        faults = await _all_faults(admin, topics)
+    if faults:
+        raise UnsafeTopicError(f"Unsafe topic settings: {'; '.join(faults)}.")
+
+
+async def topic_faults(cluster: Cluster, topics: Sequence[Topic]) -> list[str]:
+    """What `ensure_topics` would refuse in those that exist. It creates nothing."""
+    async with cluster.admin() as admin, asyncio.timeout(REQUEST_TIMEOUT_S):
+        present = set(await admin.list_topics())
+        return await _all_faults(admin, [topic for topic in topics if topic.name in present])
+
+
+async def _all_faults(admin: AIOKafkaAdminClient, topics: Sequence[Topic]) -> list[str]:
+    if not (names := [topic.name for topic in topics]):
+        return []
+    layouts = {each["topic"]: each["partitions"] for each in await admin.describe_topics(names)}
+    settings = await _settings(admin, names)
+    return [
         f"{topic.name} {fault}"
         for topic in topics
         for fault in _faults(topic, layouts[topic.name], settings[topic.name])
     ]
-    if faults:
-        raise UnsafeTopicError(f"Unsafe topic settings: {'; '.join(faults)}.")
 
 
 async def has_topic(cluster: Cluster, topic: Topic) -> bool:
@@ -107,6 +120,10 @@ def _faults(
         yield f"has {len(partitions)} partitions, and needs exactly 1"
     if settings["cleanup.policy"] != _policy(topic):
         yield f"has cleanup.policy={settings['cleanup.policy']}, and needs {_policy(topic)}"
+    tombstone_ms = int(topic.settings.get("delete.retention.ms", MIN_TOMBSTONE_S * 1000))
+    needed_ms = min(tombstone_ms, MIN_TOMBSTONE_S * 1000)
+    if topic.compacted and int(settings["delete.retention.ms"]) < needed_ms:
+        yield f"needs delete.retention.ms of at least {needed_ms}"
     if int(settings["max.message.bytes"]) < _MIN_MESSAGE_BYTES:
         yield f"needs max.message.bytes of at least {_MIN_MESSAGE_BYTES}"
     if settings["unclean.leader.election.enable"] == "true":

@@ -9,7 +9,7 @@ from aiokafka import AIOKafkaProducer
 
 from rackfit_bus.admin import require_topic
 from rackfit_bus.clients import KAFKA_FAILURES, Cluster
-from rackfit_bus.reader import TopicReader, end_offsets, open_reader
+from rackfit_bus.reader import TopicReader, end_offset, open_reader
 from rackfit_bus.records import CORRELATION_ID, Outgoing, Record, check_input
 from rackfit_bus.topics import Topic
 
@@ -73,8 +73,7 @@ async def produce(
 @asynccontextmanager
 async def open_caller(cluster: Cluster, requests: Topic, replies: Topic) -> AsyncIterator[Caller]:
     await require_topic(cluster, replies)
-    async with cluster.consumer() as probe:
-        end = (await end_offsets(probe, [replies.name]))[replies.name]
+    end = await end_offset(cluster, replies.name, committed=True)
     async with cluster.producer() as producer, open_reader(cluster, replies.name, end) as reader:
         caller = Caller(producer, requests, reader)
         try:

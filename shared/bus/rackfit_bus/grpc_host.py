@@ -1,7 +1,7 @@
 """A gRPC server with health and reflection, for handlers that reach the services through Kafka."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from typing import Any, Final, Protocol
 
@@ -10,10 +10,11 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from rackfit_bus.clients import KAFKA_FAILURES
+from rackfit_bus.grpc_access import Listener
+from rackfit_bus.phases import OnPhase, Phase
 from rackfit_proto.errors import InvalidInputError, RackfitError
 
 Context = grpc.aio.ServicerContext[Any, Any]
-SetServing = Callable[[bool], Awaitable[None]]
 
 _CALL_TIMEOUT_S: Final = 30
 _STOP_GRACE_S: Final = 2
@@ -29,9 +30,9 @@ class Gateway(Protocol):
 
 
 @asynccontextmanager
-async def host(address: str, gateways: Sequence[Gateway]) -> AsyncIterator[SetServing]:
+async def host(listener: Listener, gateways: Sequence[Gateway]) -> AsyncIterator[OnPhase]:
     # gRPC would otherwise share a busy port with its owner, and split the calls between the two.
-    server = grpc.aio.server(options=[("grpc.so_reuseport", 0)])
+    server = grpc.aio.server(interceptors=listener.interceptors, options=[("grpc.so_reuseport", 0)])
     healthy = health.aio.HealthServicer()
     health_pb2_grpc.add_HealthServicer_to_server(healthy, server)
     names = [gateway.service_name for gateway in gateways]
@@ -41,21 +42,18 @@ async def host(address: str, gateways: Sequence[Gateway]) -> AsyncIterator[SetSe
     for gateway in gateways:
         gateway.add_to(server)
 
-    async def set_serving(serving: bool) -> None:
+    async def show(phase: Phase) -> None:
+        serving = {each.health_name: each is phase for each in Phase}
+        serving |= dict.fromkeys(["", *names], phase is Phase.ACTIVE)
         statuses = health_pb2.HealthCheckResponse
-        for name in "", *names:
-            await healthy.set(name, statuses.SERVING if serving else statuses.NOT_SERVING)
+        for name, is_serving in serving.items():
+            await healthy.set(name, statuses.SERVING if is_serving else statuses.NOT_SERVING)
 
-    await set_serving(False)
-    try:
-        server.add_insecure_port(address)
-    except RuntimeError:
-        raise RackfitError(
-            f"gRPC cannot listen on {address}: it is taken, or not HOST:PORT."
-        ) from None
+    await show(Phase.WAITING)
+    listener.bind(server)
     await server.start()
     try:
-        yield set_serving
+        yield show
     finally:
         await server.stop(_STOP_GRACE_S)
         for gateway in gateways:

@@ -2,19 +2,32 @@
 
 import asyncio
 import re
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
-from typing import Final
+from typing import Final, NamedTuple
 
-from aiokafka import AIOKafkaConsumer
+import structlog
+from aiokafka import AIOKafkaConsumer, TopicPartition
 
 from rackfit_bus.clients import Cluster
 from rackfit_bus.reader import TopicReader, end_offsets, open_reader
 from rackfit_bus.records import Record
+from rackfit_bus.service import Service
 
 MAX_BATCH_RECORDS: Final = 1000
-# Longer than a dead QoS service's transaction can stay open.
-_FEED_TIMEOUT_S: Final = 60
+_STALL_S: Final = 2.0  # A healthy transaction is over long before this.
+
+
+class Stall(NamedTuple):
+    topic: str
+    offset: int
+
+    def __str__(self) -> str:
+        return (
+            f"A transaction that began at offset {self.offset} of {self.topic} is still open. "
+            "Nothing after it can be read until its producer ends it, or Kafka times it out."
+        )
 
 
 class Inbox:
@@ -38,6 +51,9 @@ class Inbox:
         self._readers = [*feeds, requests]
         self._probe = probe
         self._open_followed = open_followed
+        # While the feeds catch up: the requests that this will clear, and the offsets to reach.
+        self._catching_up: tuple[int, dict[str, int]] | None = None
+        self._blocked_since: dict[Stall, float] = {}
 
     def offsets(self) -> dict[str, int]:
         return {reader.topic: reader.next_offset for reader in self._readers}
@@ -48,15 +64,31 @@ class Inbox:
                 self._followed[topic] = await self._open_followed(topic)
                 self._readers.append(self._followed[topic])
 
+    def stall(self) -> Stall | None:
+        now, readers = time.monotonic(), (self._requests, *self._feeds)
+        blocked = [Stall(each.topic, at) for each in readers if (at := each.blocked_at) is not None]
+        self._blocked_since = {stall: self._blocked_since.get(stall, now) for stall in blocked}
+        return next((s for s, since in self._blocked_since.items() if now - since > _STALL_S), None)
+
+    def put_back(self, records: Sequence[Record]) -> None:
+        for record in reversed(records):
+            next(r for r in self._readers if r.topic == record.topic).fetched.appendleft(record)
+
     async def take(self, wait_s: float) -> list[Record]:
         """The next batch; empty if nothing came in time."""
         fetches = [reader.fetch() for reader in self._readers if not reader.fetched]
         if len(fetches) == len(self._readers):
             await asyncio.wait(fetches, timeout=wait_s, return_when=asyncio.FIRST_COMPLETED)
-        # Requests that are fetched while the feeds catch up wait for the next batch.
         cleared = len(self._requests.fetched)
         if self._feeds and any(reader.fetched for reader in self._readers):
-            await self._catch_up()
+            # Requests that are fetched while the feeds catch up wait for the next batch.
+            if self._catching_up is None:
+                feeds = [feed.topic for feed in self._feeds]
+                self._catching_up = cleared, await end_offsets(self._probe, feeds)
+            cleared, ends = self._catching_up
+            if not await self._catch_up(ends):
+                return []
+            self._catching_up = None
         batch = self._take_feeds()
         for _ in range(min(cleared, MAX_BATCH_RECORDS - len(batch))):
             batch.append(self._requests.fetched.popleft())
@@ -64,11 +96,14 @@ class Inbox:
             batch += (reader.fetched.popleft() for _ in range(len(reader.fetched)))
         return batch
 
-    async def _catch_up(self) -> None:
-        async with asyncio.timeout(_FEED_TIMEOUT_S):
-            ends = await end_offsets(self._probe, [feed.topic for feed in self._feeds])
-            for feed in self._feeds:
-                await feed.fetch_until(ends[feed.topic])
+    async def _catch_up(self, ends: Mapping[str, int]) -> bool:
+        """Gives up for now after a second, so that deadlines still fall during a stall."""
+        give_up_at = time.monotonic() + 1
+        for feed in self._feeds:
+            while not await feed.advance(ends[feed.topic]):
+                if time.monotonic() > give_up_at:
+                    return False
+        return True
 
     def _take_feeds(self) -> list[Record]:
         """Oldest first across the feeds, by the broker's clock."""
@@ -83,14 +118,18 @@ class Inbox:
 
 @asynccontextmanager
 async def open_inbox(
-    cluster: Cluster, requests: str, feeds: Sequence[str], offsets: Mapping[str, int]
+    cluster: Cluster, service: Service, offsets: Mapping[str, int], skip_lost: bool
 ) -> AsyncIterator[Inbox]:
     async with AsyncExitStack() as stack:
         readers = [
-            await stack.enter_async_context(open_reader(cluster, topic, offsets.get(topic)))
-            for topic in (requests, *feeds)
+            await stack.enter_async_context(
+                open_reader(cluster, topic.name, offsets.get(topic.name), rewind=skip_lost)
+            )
+            for topic in (service.requests, *service.feeds)
         ]
         probe = await stack.enter_async_context(cluster.consumer(committed=False))
+        if skip_lost:
+            await _log_losses(probe, readers)
 
         async def open_followed(topic: str) -> TopicReader:
             # Their records are totals, so reading one again does no harm.
@@ -98,3 +137,10 @@ async def open_inbox(
             return await stack.enter_async_context(reader)
 
         yield Inbox(readers[0], readers[1:], probe, open_followed)
+
+
+async def _log_losses(probe: AIOKafkaConsumer, readers: Sequence[TopicReader]) -> None:
+    firsts = await probe.beginning_offsets([TopicPartition(each.topic, 0) for each in readers])
+    for reader in readers:
+        if (lost := firsts[TopicPartition(reader.topic, 0)] - reader.next_offset) > 0:
+            structlog.get_logger().warning("skipping lost input", topic=reader.topic, offsets=lost)

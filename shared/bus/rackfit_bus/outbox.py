@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+import structlog
 from aiokafka import AIOKafkaProducer
 
 from rackfit_bus.records import (
@@ -26,6 +27,7 @@ class Outbox:
     def __init__(self, dead_letters: Topic) -> None:
         self._dead_letters = dead_letters
         self.records: defaultdict[str, list[Outgoing]] = defaultdict(list)
+        self.size = 0
         # Logged only after the commit, so that the log tells of nothing that did not happen.
         self.log_lines: list[tuple[str, str, dict[str, Any]]] = []
 
@@ -33,14 +35,20 @@ class Outbox:
         self, topic: Topic, key: bytes | None, value: bytes | None, headers: Headers = ()
     ) -> None:
         record = Outgoing(key, value, headers)
-        if size_of(record) > MAX_OUTPUT_BYTES:
+        if (size := size_of(record)) > MAX_OUTPUT_BYTES:
             raise ValueError(f"a record for {topic.name} is too large to commit")
+        self.size += size
         self.records[topic.name].append(record)
 
     def log(self, event: str, about: Record | None, level: str = "info", **fields: object) -> None:
         if about and (correlation_id := about.header(CORRELATION_ID)) is not None:
             fields["correlation_id"] = correlation_id[:_CUT_BYTES].decode(errors="backslashreplace")
         self.log_lines.append((level, event, fields))
+
+    def write_log(self) -> None:
+        logger = structlog.get_logger().bind()
+        for level, event, fields in self.log_lines:
+            getattr(logger, level)(event, **fields)
 
     def dead_letter(self, record: Record, cause: str) -> None:
         source = f"{record.topic}@{record.offset}"

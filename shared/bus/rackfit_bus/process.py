@@ -8,8 +8,10 @@ from contextlib import AsyncExitStack
 import structlog
 
 from rackfit_bus.clients import Cluster
+from rackfit_bus.grpc_access import Listener
 from rackfit_bus.grpc_host import Gateway, host
-from rackfit_bus.loop import Loop
+from rackfit_bus.loop import Loop, Recovery
+from rackfit_bus.phases import Phase
 from rackfit_bus.service import Service
 
 
@@ -20,21 +22,23 @@ def stop_on_signal() -> asyncio.Event:
     return stop
 
 
-async def _tell_nobody(_active: bool) -> None:
+async def _tell_nobody(_phase: Phase) -> None:
     pass
 
 
 async def serve(
-    cluster: Cluster, service: Service, gateway: Gateway, grpc_address: str | None
+    cluster: Cluster,
+    service: Service,
+    recovery: Recovery,
+    gateway: Gateway,
+    listener: Listener | None,
 ) -> None:
     # Deciding makes many objects and few cycles, so the collector's default pace is waste.
     gc.set_threshold(100_000, 20, 20)
     stop = stop_on_signal()
     async with AsyncExitStack() as stack:
-        on_active = (
-            await stack.enter_async_context(host(grpc_address, [gateway]))
-            if grpc_address
-            else _tell_nobody
+        on_phase = (
+            await stack.enter_async_context(host(listener, [gateway])) if listener else _tell_nobody
         )
-        await Loop(cluster, service, on_active).run(stop)
+        await Loop(cluster, service, recovery, on_phase).run(stop)
     structlog.get_logger().info("stopped")

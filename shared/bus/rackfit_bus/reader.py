@@ -37,6 +37,19 @@ class TopicReader:
         """Where to start again so as to see every record not yet taken from `fetched`."""
         return self.fetched[0].offset if self.fetched else self._position
 
+    @property
+    def backlog(self) -> int:
+        """How many committed offsets were not yet fetched, when the broker last said."""
+        stable: int | None = self._consumer.last_stable_offset(self._partition)
+        return max(0, (stable or 0) - self._position)
+
+    @property
+    def blocked_at(self) -> int | None:
+        """Where an open transaction began, if all before it has been fetched."""
+        stable: int | None = self._consumer.last_stable_offset(self._partition)
+        written = self._consumer.highwater(self._partition) or 0
+        return stable if stable is not None and stable <= self._position < written else None
+
     def fetch(self) -> asyncio.Task[None]:
         """A task that ends when more has been fetched, or after a second with nothing."""
         if self._fetching and self._fetching.done():
@@ -49,14 +62,11 @@ class TopicReader:
         while True:
             while self.fetched:
                 yield self.fetched.popleft()
-            if await self._advance(end_offset) and not self.fetched:
+            if await self.advance(end_offset) and not self.fetched:
                 return
 
-    async def fetch_until(self, end_offset: int) -> None:
-        while not await self._advance(end_offset):
-            pass
-
-    async def _advance(self, end_offset: int) -> bool:
+    async def advance(self, end_offset: int) -> bool:
+        """Fetch for a moment, and say whether all before the offset has been fetched."""
         # Markers and aborted records move the position and wake nobody, hence the polling.
         if self._position < end_offset:
             await asyncio.wait([self.fetch()], timeout=_MARKER_POLL_S)
@@ -76,6 +86,11 @@ class TopicReader:
             for each in batches.get(self._partition, ())
         )
         self._position = await self._consumer.position(self._partition)
+
+    async def release(self) -> None:
+        """Stop fetching, for good."""
+        await self.close()
+        self._consumer.pause(self._partition)
 
     async def close(self) -> None:
         if self._fetching:
@@ -107,10 +122,14 @@ async def end_offsets(consumer: AIOKafkaConsumer, topics: Sequence[str]) -> dict
     return {partition.topic: offset for partition, offset in ends.items()}
 
 
+async def end_offset(cluster: Cluster, topic: str, *, committed: bool) -> int:
+    async with cluster.consumer(committed=committed) as probe:
+        return (await end_offsets(probe, [topic]))[topic]
+
+
 async def read_all(cluster: Cluster, topic: str, *, wait: bool = True) -> AsyncIterator[Record]:
     """Every committed record so far. Unless `wait`, stop at the oldest open transaction."""
-    async with cluster.consumer(committed=not wait) as probe:
-        end = (await end_offsets(probe, [topic]))[topic]
+    end = await end_offset(cluster, topic, committed=not wait)
     async with open_reader(cluster, topic) as reader:
         async for record in reader.read_until(end):
             yield record

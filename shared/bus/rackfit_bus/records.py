@@ -14,6 +14,7 @@ TYPE: Final = "rackfit-type"
 FORMAT: Final = "rackfit-format"
 CAUSE: Final = "rackfit-cause"
 SOURCE: Final = "rackfit-source"
+COMMIT: Final = "rackfit-commit"  # On a transaction's first journal record: its sequence.
 CORRELATION_ID: Final = "kafka_correlationId"
 TRACEPARENT: Final = "traceparent"
 EVENT_HEADERS: Final[Headers] = ((TYPE, b"event"),)

@@ -14,7 +14,10 @@ class Machine(Protocol):
     """A core, with the code that turns records into its events and its outputs into records."""
 
     def activate(self, now_ns: int, outbox: Outbox) -> None:
-        """Called after the restore and before any input, and again after a stall."""
+        """Called on taking over and before any input, and again after a stall."""
+
+    def replay(self, record: Record) -> None:
+        """In a standby: decide again what the leader wrote to the journal."""
 
     def handle(self, record: Record, now_ns: int, outbox: Outbox) -> None:
         """Raise `InvalidInputError`, having changed nothing, to make the record a dead letter."""
@@ -39,6 +42,7 @@ class Service:
     state: Topic
     state_format: int
     restore: Callable[[Mapping[str, bytes]], Machine]
+    journal: Topic | None = None  # One of the outputs. With it, a standby keeps a core ready.
     # Read as they come and as they appear. No request waits for them.
     followed: re.Pattern[str] | None = None
 

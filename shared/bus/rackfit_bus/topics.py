@@ -13,6 +13,8 @@ _INPUT: Final = {"message.timestamp.type": "LogAppendTime"}
 _FEED: Final = _INPUT | {"delete.retention.ms": str(30 * 24 * 3600 * 1000)}
 # The cleaner leaves the open segment alone, so its size bounds what a restore reads in vain.
 _STATE: Final = {"segment.bytes": str(64 << 20)}
+# A compacted topic keeps each deletion for at least so long, and its readers count on that.
+MIN_TOMBSTONE_S: Final = 3600
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,7 @@ class QosTopics:
         self.state = Topic(f"{prefix}.qos-state", compacted=True, settings=_STATE)
         self.ledger = Topic(f"{prefix}.ledger", compacted=True, settings=_STATE)
         self.dead_letters = Topic(f"{prefix}.qos-dead-letters")
+        self.clients_group_prefix = f"{prefix}-clients"  # No service's group can begin so.
         self.any_pools_usage = re.compile(rf"{re.escape(prefix)}\.({_POOL_NAME})\.usage")
 
 

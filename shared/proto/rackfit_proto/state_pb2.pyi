@@ -47,9 +47,15 @@ class Checkpoint(_message.Message):
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
     OFFSETS_FIELD_NUMBER: _builtins.int
-    WRITER_FIELD_NUMBER: _builtins.int
-    writer: _builtins.str
-    """The process that wrote it."""
+    TERM_FIELD_NUMBER: _builtins.int
+    SEQUENCE_FIELD_NUMBER: _builtins.int
+    JOURNAL_COUNT_FIELD_NUMBER: _builtins.int
+    term: _builtins.int
+    """One more with each leader."""
+    sequence: _builtins.int
+    """One more with each transaction."""
+    journal_count: _builtins.int
+    """How many records the transaction gave the journal."""
     @_builtins.property
     def offsets(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
         """By input topic: the first record not yet decided."""
@@ -58,11 +64,13 @@ class Checkpoint(_message.Message):
         self,
         *,
         offsets: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
-        writer: _builtins.str = ...,
+        term: _builtins.int = ...,
+        sequence: _builtins.int = ...,
+        journal_count: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["offsets", b"offsets", "writer", b"writer"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["journal_count", b"journal_count", "offsets", b"offsets", "sequence", b"sequence", "term", b"term"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -11,7 +11,7 @@ from rackfit_placer.core.changes import Kind
 from rackfit_placer.core.claims import Claim
 from rackfit_placer.core.deadlines import Due
 from rackfit_placer.core.pool import Pool
-from rackfit_placer.core.tasks import Task
+from rackfit_placer.core.tasks import Task, weight
 from rackfit_proto.qos import CARDS, CPU, Flag
 from rackfit_proto.scheduler_pb2 import STOPPING, SUSPENDED
 from rackfit_proto.units import DAY_NS, MINUTE_NS, SECOND_NS, ceil_div
@@ -20,7 +20,9 @@ from rackfit_proto.units import DAY_NS, MINUTE_NS, SECOND_NS, ceil_div
 _FEW_USERS: Final = 32
 
 
-def count_submitted(pool: Pool, claim: Claim, sign: int) -> None:
+def count_submitted(pool: Pool, task: Task, sign: int) -> None:
+    claim = task.claim
+    pool.tasks.live_bytes += sign * weight(task, claim)
     pool.accounts[claim.qos].count_submitted(claim.user, sign)
     pool.fair_share.count_task(claim.user, sign)
     if sign < 0:

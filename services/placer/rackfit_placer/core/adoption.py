@@ -33,6 +33,8 @@ def _admit(pool: Pool, event: Adopt, task: Task) -> Why | None:
         return why_invalid(error)
     if claim.qos not in pool.rules:
         return reasons.no_such_qos(event.task.qos)
+    if why := reasons.why_full(pool, task, claim):
+        return why
     seats: list[Seat] = []
     try:
         for placement in event.placements:
@@ -48,7 +50,7 @@ def _admit(pool: Pool, event: Adopt, task: Task) -> Why | None:
         for seat in seats:
             pool.fleet.book(claim.shape, seat, -1)
     task.live_claim = claim
-    accounting.count_submitted(pool, claim, 1)
+    accounting.count_submitted(pool, task, 1)
     lifecycle.place(pool, task, seats, claim.time_limit_s, adopted=True)
     return None
 

@@ -71,6 +71,12 @@ def _shape(task: Task) -> Shape:
     members = task.members or 1
     if members > validation.MAX_MEMBERS:
         raise InvalidInputError(f"members is {members}; the limit is {validation.MAX_MEMBERS}.")
+    validation.check_maps(
+        extendedResources=task.extendedResources,
+        annotations=task.annotations,
+        matchLabels=task.matchLabels,
+        nodeSelectors=task.nodeSelectors,
+    )
     counters, gpu_keys = validation.extended_resources(task.extendedResources)
     annotations = dict(task.annotations) if task.annotations else {}
     cards = None

@@ -30,6 +30,7 @@ def answer(settings: Settings, request: ServerRequest, now_ns: int) -> ServerRep
         validation.check_length("task.name", task.name, validation.MAX_TASK_NAME_BYTES)
         validation.check_task_size(task.ByteSize())
         if _as_pipego(settings, request):
+            _check_node_count(request)
             shape = None
             seats = [_pipego_seat(settings, request)]
         else:
@@ -53,6 +54,7 @@ def why_invalid(error: InvalidInputError) -> Why:
 
 
 def search_in(settings: Settings, request: ServerRequest, shape: Shape) -> Search:
+    _check_node_count(request)
     if _as_pipego(settings, request):
         return partial(_within, shape, _pipego_seat(settings, request))
     fleet = Fleet()
@@ -64,6 +66,13 @@ def search_in(settings: Settings, request: ServerRequest, shape: Shape) -> Searc
         except InvalidInputError as error:
             raise InvalidInputError(f"spec.nodes[{index}]: {error}") from None
     return partial(find_seats, fleet, shape, POLICIES[settings.inlinePolicy](settings, Learned()))
+
+
+def _check_node_count(request: ServerRequest) -> None:
+    if (count := len(request.spec.nodes)) > validation.MAX_INLINE_NODES:
+        raise InvalidInputError(
+            f"spec.nodes has {count} nodes; the limit is {validation.MAX_INLINE_NODES}."
+        )
 
 
 def _as_pipego(settings: Settings, request: ServerRequest) -> bool:

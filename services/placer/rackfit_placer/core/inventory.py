@@ -35,6 +35,9 @@ class Description(NamedTuple):
 
 def describe(node: scheduler_pb2.Node) -> Description:
     validation.check_name("node.name", node.name, validation.MAX_NODE_NAME_BYTES)
+    validation.check_maps(
+        extendedResources=node.extendedResources, annotations=node.annotations, labels=node.labels
+    )
     counters, gpu_keys = validation.extended_resources(node.extendedResources)
     if node.gpu.info or node.gpu.quantity.allocatable.string:
         cards, used_outside = _akash_cards(node.gpu)

@@ -268,6 +268,6 @@ def _leave_nodes(pool: Pool, task: Task, cause: Cause, state: State.ValueType, r
 
 def _end(pool: Pool, task: Task) -> None:
     if task.live_claim:
-        accounting.count_submitted(pool, task.claim, -1)
+        accounting.count_submitted(pool, task, -1)
     pool.tasks.note_end(task)
     _announce(pool, task)

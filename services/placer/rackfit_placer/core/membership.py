@@ -8,9 +8,18 @@ from rackfit_placer.core.inventory import Description
 from rackfit_placer.core.pool import Pool
 from rackfit_placer.core.tasks import Task
 from rackfit_placer.core.transitions import Cause
+from rackfit_placer.core.validation import MAX_NODE_BYTES, MAX_POOL_NODES
+from rackfit_proto.errors import InvalidInputError
 from rackfit_proto.events_pb2 import NodeControl
 from rackfit_proto.scheduler_pb2 import QUEUED, STOPPING
 from rackfit_proto.units import SECOND_NS
+
+
+def check_room_for(pool: Pool, name: str, size: int = 0) -> None:
+    if size > MAX_NODE_BYTES:
+        raise InvalidInputError(f"node is {size} bytes; the limit is {MAX_NODE_BYTES}.")
+    if len(pool.node_statuses) >= MAX_POOL_NODES and name not in pool.node_statuses:
+        raise InvalidInputError(f"The pool has its limit of {MAX_POOL_NODES} nodes.")
 
 
 def report(pool: Pool, description: Description, record: bytes) -> None:
@@ -90,6 +99,8 @@ def _put_again(pool: Pool, name: str) -> None:
 def control(pool: Pool, name: str, mode: NodeControl.Mode.ValueType) -> None:
     pool.node_statuses[name].mode = mode
     _put_again(pool, name)
+    if mode == NodeControl.OPEN and name not in pool.node_records:
+        del pool.node_statuses[name]
     if mode == NodeControl.DRAIN and name in pool.node_records:
         for task in _oldest_first(pool, name):
             if task.state != STOPPING:

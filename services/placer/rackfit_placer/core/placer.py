@@ -76,6 +76,7 @@ class Placer:
         match kind:
             case "node":
                 record = event.node.SerializeToString(deterministic=True)
+                membership.check_room_for(pool, event.node.name, len(record))
                 return partial(membership.report, pool, describe(event.node), record)
             case "removeNode":
                 return partial(membership.remove, pool, event.removeNode.name)
@@ -84,6 +85,7 @@ class Placer:
                 check_name("nodeControl.name", name, MAX_NODE_NAME_BYTES)
                 if mode not in NodeControl.Mode.values():
                     raise InvalidInputError(f"nodeControl.mode is {mode}, which is no mode.")
+                membership.check_room_for(pool, name)
                 return partial(membership.control, pool, name, mode)
             case "qosPublished":
                 rules = Rules(Slurmdb_qos_rec.FromString(event.qosPublished.SerializeToString()))

@@ -13,7 +13,8 @@ from rackfit_placer.core.limits import Breach
 from rackfit_placer.core.pool import Pool
 from rackfit_placer.core.rules import Measure, Scope
 from rackfit_placer.core.seating import find_seats
-from rackfit_placer.core.tasks import Task
+from rackfit_placer.core.tasks import Task, weight
+from rackfit_placer.core.validation import MAX_LIVE_TASK_BYTES
 from rackfit_proto import qos
 from rackfit_proto.errors import quoted
 from rackfit_proto.units import MIB, MILLI, decimal_text
@@ -23,6 +24,7 @@ PRIORITY: Final = "Priority"
 NO_NODE_FITS: Final = "NoNodeFits"
 INVALID_QOS: Final = "InvalidQOS"
 INVALID_REQUEST: Final = "InvalidRequest"
+POOL_FULL: Final = "PoolFull"
 _CACHED_SHAPES: Final = 4096
 
 
@@ -33,6 +35,14 @@ class Why(NamedTuple):
 
 def no_such_qos(name: str) -> Why:
     return Why(INVALID_QOS, f"There is no QoS {quoted(name)}.")
+
+
+def why_full(pool: Pool, newcomer: Task, claim: Claim) -> Why | None:
+    if pool.tasks.live > pool.settings.maxTasks:
+        return Why(POOL_FULL, f"The pool has its limit of {pool.settings.maxTasks} live tasks.")
+    if pool.tasks.live_bytes + weight(newcomer, claim) > MAX_LIVE_TASK_BYTES:
+        return Why(POOL_FULL, f"The live tasks have their limit of {MAX_LIVE_TASK_BYTES} bytes.")
+    return None
 
 
 def no_inline_node(shape: Shape) -> Why:

@@ -20,7 +20,7 @@ from rackfit_placer.core.policies import LEAST_FRAGMENTED, PIPEGO
 from rackfit_placer.core.pool import Pool
 from rackfit_placer.core.reasons import Why
 from rackfit_placer.core.replies import reply_without_task
-from rackfit_placer.core.tasks import Task
+from rackfit_placer.core.tasks import Task, remembered
 from rackfit_placer.core.transitions import Cause
 from rackfit_placer.core.validation import MAX_TASK_NAME_BYTES, check_name, check_task_size
 from rackfit_proto import scheduler_pb2
@@ -44,7 +44,7 @@ def enter(
     body = wanted.SerializeToString(deterministic=True)
     known = pool.tasks.by_name.get(wanted.name)
     if known and known.state != REJECTED:
-        if known.request == body:
+        if known.request == (remembered(body) if known.ending else body):
             return None
         return reply_without_task(wanted.name, CONFLICT, pool.now_ns, _CONFLICT)
     try:
@@ -80,10 +80,12 @@ def _admit(pool: Pool, task: Task, request: ServerRequest) -> Why | None:
             search = admission.pool_search(pool, claim.shape)
     except InvalidInputError as error:
         return inline.why_invalid(error)
+    if why := reasons.why_full(pool, task, claim):
+        return why
     if breach := limits.assess_submit(rules, pool.accounts[claim.qos], claim, pool.now_ns):
         return reasons.why_breached(rules.name, breach)
     task.live_claim = claim
-    accounting.count_submitted(pool, claim, 1)
+    accounting.count_submitted(pool, task, 1)
     # New prices change how a gang chooses, and a new user everyone's fair-share factor.
     repriced = not task.inline and _learn_from(pool, claim)
     if repriced or pool.fair_share.users[claim.user].tasks == 1:

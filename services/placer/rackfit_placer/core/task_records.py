@@ -66,7 +66,7 @@ def load_all(pool: Pool, records: Iterable[tuple[str, bytes]]) -> None:
             ended.append(task)
             continue
         task.live_claim = claim_of(scheduler_pb2.Task.FromString(task.request))
-        accounting.count_submitted(pool, task.claim, 1)
+        accounting.count_submitted(pool, task, 1)
         if state.seats:
             task.seats, seated[task.arrival] = list(map(_seat, state.seats)), task
             occupancy.occupy(pool, task)

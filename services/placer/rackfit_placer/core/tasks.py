@@ -1,5 +1,6 @@
 """The tasks that a pool knows: live ones, and ended ones until they are forgotten."""
 
+import hashlib
 from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,12 +8,15 @@ from typing import Final
 
 from rackfit_placer.core.claims import Claim
 from rackfit_placer.core.nodes import Seat
+from rackfit_placer.core.validation import MEMBER_BYTES
+from rackfit_proto import scheduler_pb2
 from rackfit_proto.scheduler_pb2 import (
     STATE_UNSPECIFIED,
     STOPPING,
     State,
 )
 
+_REMEMBERED_BYTES: Final = 512
 NEVER: Final = 2**63
 # When a task on nodes is expected to leave them. Those with no time limit go last, oldest first.
 EndKey = tuple[int, int, int]
@@ -55,6 +59,18 @@ class Task:
         return self.live_claim
 
 
+def weight(task: Task, claim: Claim) -> int:
+    """About how many bytes a reply that places it has."""
+    return len(task.request) + MEMBER_BYTES * claim.shape.members
+
+
+def remembered(request: bytes) -> bytes:
+    """What is kept of an ended task's request: enough to tell a repeat from a conflict."""
+    if len(request) <= _REMEMBERED_BYTES:
+        return request
+    return scheduler_pb2.Task(command=[hashlib.sha256(request).hexdigest()]).SerializeToString()
+
+
 @dataclass(eq=False)
 class Keep:
     """Room that is kept for a waiting task, once certain others have gone."""
@@ -88,6 +104,11 @@ class Tasks:
         self.ended: OrderedDict[str, Task] = OrderedDict()
         self.arrivals = 0
         self.endings = 0
+        self.live_bytes = 0
+
+    @property
+    def live(self) -> int:
+        return len(self.by_name) - len(self.ended)
 
     def add(self, name: str, request: bytes) -> Task:
         """A rejected task of the same name gives way, and its revisions go on."""
@@ -100,7 +121,7 @@ class Tasks:
     def note_end(self, task: Task) -> None:
         self.endings += 1
         task.ending = self.endings
-        task.live_claim = None
+        task.live_claim, task.request = None, remembered(task.request)
         self.ended[task.name] = task
 
     def forget(self, ended_by_ns: int, keep: int) -> list[str]:

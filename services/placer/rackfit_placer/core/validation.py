@@ -1,7 +1,7 @@
 """The bounds on tasks and nodes, and the checks that both share."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sized
 from typing import Final
 
 from rackfit_placer.core.keys import GPU_RESOURCES
@@ -20,6 +20,13 @@ MAX_TASK_ZONES: Final = 4096
 MAX_ZONE_ID: Final = 1023
 MAX_NODE_ZONES: Final = 16
 MAX_NODE_CARDS: Final = 1024
+# These bound a pool's memory, and the work that one request can cause.
+MAX_NODE_BYTES: Final = 512 << 10
+MAX_MAP_ENTRIES: Final = 1000
+MAX_INLINE_NODES: Final = 10_000
+MAX_POOL_NODES: Final = 200_000
+MAX_LIVE_TASK_BYTES: Final = 1 << 30
+MEMBER_BYTES: Final = 256  # What each member counts as, beside the request itself.
 
 
 def check_length(field: str, text: str, max_bytes: int) -> None:
@@ -36,6 +43,14 @@ def check_name(field: str, name: str, max_bytes: int) -> None:
 def check_task_size(size: int) -> None:
     if size > MAX_TASK_BYTES:
         raise InvalidInputError(f"task is {size} bytes; the limit is {MAX_TASK_BYTES}.")
+
+
+def check_maps(**maps: Sized) -> None:
+    for field, entries in maps.items():
+        if len(entries) > MAX_MAP_ENTRIES:
+            raise InvalidInputError(
+                f"{field} has {len(entries)} entries; the limit is {MAX_MAP_ENTRIES}."
+            )
 
 
 def amounts(field: str, given: AllocatableResource | RequestedResource) -> tuple[int, int, int]:

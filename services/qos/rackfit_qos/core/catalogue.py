@@ -13,6 +13,7 @@ from rackfit_qos.core import merging
 
 FORMAT: Final = 1
 CHANGE_EVENTS: Final = ("addQos", "modifyQos", "deleteQos")
+MAX_RECORDS: Final = 10_000
 MAX_DELETED_AT_ONCE: Final = 1000
 _COUNTERS_KEY: Final = "catalogue"
 _RECORD_KEY: Final = "qos/"
@@ -89,6 +90,8 @@ class Catalogue:
     def _add(self, change: Slurmdb_qos_rec) -> Update:
         if existing := self.records.get(change.Name.lower()):
             raise _RefusedError(QosResult.ALREADY_EXISTS, f"Name {quoted(existing.Name)} is taken.")
+        if len(self.records) >= MAX_RECORDS:
+            raise _RefusedError(QosResult.NOT_ALLOWED, f"There are {MAX_RECORDS} QoS, the limit.")
         # An imported catalogue keeps its ids where it can. A deleted id is never handed out.
         free = 0 < change.Id < 2**31 and all(change.Id != r.Id for r in self.records.values())
         return self._changed_by(

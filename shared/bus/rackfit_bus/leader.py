@@ -1,0 +1,78 @@
+"""The active process's work: decide and commit one batch after another."""
+
+import asyncio
+import time
+from typing import Final
+
+import structlog
+from aiokafka import AIOKafkaProducer
+
+from rackfit_bus.clients import REQUEST_TIMEOUT_S
+from rackfit_bus.decider import Decider
+from rackfit_bus.inbox import Inbox
+from rackfit_bus.phases import OnPhase, Phase
+from rackfit_bus.records import Record
+from rackfit_bus.service import Service
+from rackfit_proto.units import SECOND_NS
+
+# An idle service commits too, or it would never learn that it was fenced or that Kafka is gone.
+_HEARTBEAT_S: Final = 3.0
+_PAUSE_S: Final = 2.0
+_SLOWEST_BYTES_A_SECOND: Final = 2 << 20
+
+log = structlog.get_logger()
+
+
+class Leader:
+    def __init__(
+        self,
+        service: Service,
+        decider: Decider,
+        producer: AIOKafkaProducer,
+        inbox: Inbox,
+        committing: asyncio.Lock,
+    ) -> None:
+        self._service = service
+        self._decider = decider
+        self._producer = producer
+        self._inbox = inbox
+        self._committing = committing
+
+    async def lead(self, enter: OnPhase) -> None:
+        """Ends only by raising."""
+        inbox, followed = self._inbox, self._service.followed
+        await self._commit([], unheard=True)
+        await enter(Phase.ACTIVE)
+        log.info("ready", term=self._decider.term)
+        stall, listened_at, next_look = None, time.time(), 0.0
+        while True:
+            if followed and time.monotonic() >= next_look:
+                await inbox.follow(followed)
+                next_look = time.monotonic() + _HEARTBEAT_S
+            records = await inbox.take(self._wait_s())
+            # Kafka was away, or this process was paused: nobody could be heard, as in a restart.
+            unheard = bool(stall) or time.time() - listened_at > _HEARTBEAT_S + _PAUSE_S
+            listened_at = time.time()
+            if stall != (stall := inbox.stall()):
+                await enter(Phase.STALLED if stall else Phase.ACTIVE)
+                if stall:
+                    log.warning("stalled", topic=stall.topic, offset=stall.offset, cause=str(stall))
+            await self._commit(records, unheard=unheard or bool(stall))
+
+    def _wait_s(self) -> float:
+        deadline_ns = self._decider.machine.next_deadline_ns()
+        if deadline_ns is None:
+            return _HEARTBEAT_S
+        return min(_HEARTBEAT_S, (deadline_ns - time.time_ns()) / SECOND_NS)
+
+    async def _commit(self, records: list[Record], *, unheard: bool) -> None:
+        # One event can take long to decide, and the election's heartbeats must go on meanwhile.
+        outbox, left = await asyncio.to_thread(
+            self._decider.decide, records, self._inbox.offsets(), unheard=unheard
+        )
+        self._inbox.put_back(left)
+        async with self._committing:
+            async with asyncio.timeout(REQUEST_TIMEOUT_S + outbox.size / _SLOWEST_BYTES_A_SECOND):
+                await outbox.commit(self._producer)
+            if outbox.log_lines:
+                await asyncio.to_thread(outbox.write_log)
