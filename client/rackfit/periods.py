@@ -59,3 +59,12 @@ def length_text(seconds: float) -> str:
     if first is None:
         return "0s"
     return " ".join(f"{amount}{unit}" for amount, unit in shown[first : first + 2] if amount)
+
+
+def exact_length_text(seconds: int) -> str:
+    """Such as `1d2h30m`, which `length_s` reads back."""
+    parts = []
+    for unit in "dhms":
+        amount, seconds = divmod(seconds, _UNITS_S[unit])
+        parts.append(f"{amount}{unit}" if amount else "")
+    return "".join(parts) or "0s"

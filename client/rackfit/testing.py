@@ -10,6 +10,7 @@ from rackfit.catalogue_file import plan, read_catalogue_file
 from rackfit.engine import Engine, tick_at
 from rackfit.eventlog import json_line, read_log
 from rackfit.sacctmgr import fields
+from rackfit.why import Explanation, explain
 from rackfit_proto import (
     Event,
     Finish,
@@ -27,7 +28,7 @@ from rackfit_proto.scheduler_pb2 import Spec
 from rackfit_proto.slurm_pb2 import AddQosReq
 from rackfit_proto.units import SECOND_NS, set_ns
 
-__all__ = ["InvalidInputError", "Simulation"]
+__all__ = ["Explanation", "InvalidInputError", "Simulation"]
 
 _START: Final = datetime(2026, 1, 1, tzinfo=UTC)
 
@@ -141,6 +142,9 @@ class Simulation:
     def state(self, name: str) -> str:
         """Such as `QUEUED`."""
         return State.Name(self.status(name).state)
+
+    def why(self, name: str) -> Explanation:
+        return explain(self._engine.placer, name)
 
     def _answer(self, name: str, event: Event) -> ServerReply:
         # The placer cuts a name that is too long.

@@ -1,0 +1,22 @@
+"""A live pool, copied into this process from its state topic. Its placer does no work for that."""
+
+import asyncio
+import time
+
+from rackfit.engine import tick_at
+from rackfit_bus.admin import require_topic
+from rackfit_bus.clients import Cluster
+from rackfit_bus.state import CHECKPOINT_KEY, read_state
+from rackfit_bus.topics import PoolTopics
+from rackfit_placer.core import storage
+from rackfit_placer.core.placer import Placer
+
+
+async def read_placer(cluster: Cluster, topics: PoolTopics) -> Placer:
+    """As last committed, with time moved on to now."""
+    await require_topic(cluster, topics.state)
+    records = await read_state(cluster, topics.state, storage.FORMAT, wait=False)
+    records.pop(CHECKPOINT_KEY, None)
+    placer = await asyncio.to_thread(Placer, records)
+    placer.apply(tick_at(time.time_ns()))
+    return placer

@@ -1,0 +1,87 @@
+"""Trying a change on a copy of the pool, with the events that a person would send."""
+
+import copy
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from itertools import count
+from typing import Final, NamedTuple
+
+from rackfit_placer.core.placer import Placer
+from rackfit_proto import Event, ServerReply, ServerRequest, Slurmdb_qos_rec, State, Task, TaskRef
+from rackfit_proto.scheduler_pb2 import Spec
+
+# Copies cost by the size of the pool, and somebody is waiting for the answer.
+MAX_COPIED_RECORDS: Final = 500_000
+_MIN_COPIES: Final = 4
+_DISTURBED: Final = (State.STOPPING, State.SUSPENDED, State.PREEMPTED, State.QUEUED)
+
+
+class OutOfCopiesError(Exception):
+    pass
+
+
+@dataclass
+class Proposal:
+    task: Task
+    record: Slurmdb_qos_rec | None  # Its QoS.
+    events: list[Event] = field(default_factory=list)
+
+
+class Placed(NamedTuple):
+    nodes: list[str]
+    preempts: list[str]
+
+
+def submit_event(task: Task) -> Event:
+    return Event(submit=ServerRequest(spec=Spec(task=task)))
+
+
+def victims_in(replies: list[ServerReply], name: str) -> list[str]:
+    return list({r.task: None for r in replies if r.task != name and r.state in _DISTURBED})
+
+
+class Trials:
+    def __init__(self, records: Mapping[str, bytes], present: Proposal, *, sent: bool) -> None:
+        self._records, self._present, self._sent = records, present, sent
+        self._copies_left = max(MAX_COPIED_RECORDS // len(records), _MIN_COPIES)
+        self._names = (f"\0trial {number}" for number in count())
+        # Copies in which no trial has moved any other task, by whether the task is gone from it.
+        self._spare: dict[bool, Placer] = {}
+
+    def proposal(self) -> Proposal:
+        """With nothing changed yet."""
+        return copy.deepcopy(self._present)
+
+    def run(self, proposal: Proposal, *, fresh: bool = False) -> Placed | None:
+        """A task cannot be edited, so a changed one is cancelled, and sent again to the back."""
+        present = self._present
+        resent = proposal.task != present.task or not self._sent
+        placer = (None if fresh else self._spare.pop(resent, None)) or self._copy(resent=resent)
+        name = next(self._names) if resent else present.task.name
+        events, undoing = list(proposal.events), []
+        if proposal.record != present.record:
+            events.append(Event(qosPublished=proposal.record))
+            undoing.append(Event(qosPublished=present.record))
+        if resent:
+            events.append(submit_event(proposal.task))
+            events[-1].submit.spec.task.name = name
+            undoing.insert(0, Event(cancel=TaskRef(task=name)))
+        events.append(Event(status=TaskRef(task=name)))
+        replies = [reply for event in events for reply in placer.apply(event).replies]
+        answer, placed = replies[-1], None
+        if answer.state == State.PLACED:
+            placed = Placed([each.node for each in answer.placements], victims_in(replies, name))
+        if present.record and not proposal.events and (resent or not placed):
+            replies += [reply for event in undoing for reply in placer.apply(event).replies]
+            if all(reply.task == name for reply in replies):
+                self._spare[resent] = placer
+        return placed
+
+    def _copy(self, *, resent: bool) -> Placer:
+        if not self._copies_left:
+            raise OutOfCopiesError
+        self._copies_left -= 1
+        placer = Placer(self._records)
+        if resent and self._sent:
+            placer.apply(Event(cancel=TaskRef(task=self._present.task.name)))
+        return placer
