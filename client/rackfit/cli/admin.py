@@ -25,7 +25,7 @@ class Role(enum.StrEnum):
     viewer = "viewer"
 
 
-OfQos = Annotated[bool, typer.Option("--qos", help="The QoS service's, instead of a pool's.")]
+OfQos = Annotated[bool, option("--qos-service", "The QoS service's, instead of a pool's.")]
 BackupFile = Annotated[Path, typer.Argument(help="Gzipped JSON lines.", metavar="FILE")]
 
 
@@ -33,9 +33,9 @@ BackupFile = Annotated[Path, typer.Argument(help="Gzipped JSON lines.", metavar=
 def acls(
     cluster: "Cluster",
     role: Annotated[Role, typer.Argument(help="Whose.")],
-    principal: Annotated[str, typer.Option(help="Such as User:team-a.")],
+    principal: Annotated[str, option("--principal", "Such as User:team-a.")],
     pools: Annotated[list[str] | None, option("--pool", "Each pool that it works with.")] = None,
-    grpc: Annotated[bool, typer.Option("--grpc", help="The service also serves gRPC.")] = False,
+    grpc: Annotated[bool, option("--with-grpc", "The service also serves gRPC.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Print the least Kafka permissions that a role needs, as a script for kafka-acls.sh.
@@ -96,7 +96,7 @@ def list_letters(
 def resend(
     cluster: "Cluster",
     letters: Annotated[list[int] | None, typer.Argument(help="Their numbers in the list.")] = None,
-    every: Annotated[bool, typer.Option("--all", help="Every letter.")] = False,
+    every: Annotated[bool, option("--all", "Every letter.")] = False,
     pool: PoolName = "default",
     qos: OfQos = False,
 ) -> None:
@@ -122,7 +122,7 @@ def resend(
 def backup(
     cluster: "Cluster",
     file: BackupFile,
-    journal: Annotated[bool, typer.Option("--journal", help="With the pools' journals.")] = False,
+    journal: Annotated[bool, option("--with-journal", "With the pools' journals.")] = False,
 ) -> None:
     """Save the state of every pool and of the QoS service, while they run.
 
