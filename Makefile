@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install run up test lint bench protos
+.PHONY: install run up test lint bench chaos protos
 
 install: .venv/installed
 
@@ -22,6 +22,9 @@ lint: .venv/installed-dev
 
 bench: .venv/installed-dev
 	$(BIN)/python -m benchmarks.end_to_end
+
+chaos: .venv/installed-dev
+	$(BIN)/python -m chaos
 
 protos: .venv/installed-dev
 	$(BIN)/python scripts/generate_protos.py

@@ -2,7 +2,14 @@
 
 import time
 
-from confluent_kafka import OFFSET_BEGINNING, OFFSET_END, Consumer, Producer, TopicPartition
+from confluent_kafka import (
+    OFFSET_BEGINNING,
+    OFFSET_END,
+    Consumer,
+    KafkaError,
+    Producer,
+    TopicPartition,
+)
 
 from rackfit_proto import Event, QosResult, ServerReply
 from tests.support.events import request
@@ -19,6 +26,7 @@ class Reader:
                 "enable.auto.commit": False,
                 "isolation.level": "read_committed",
                 "fetch.wait.max.ms": 100,
+                "enable.partition.eof": True,
                 "log_level": 0,
                 **(security or {}),
             }
@@ -39,6 +47,20 @@ class Reader:
                 r for r in self._consumer.consume(count - len(records), 0.1) if not r.error()
             ]
         return records
+
+    def poll(self, wait_s):
+        return [record for record in self._consumer.consume(10_000, wait_s) if not record.error()]
+
+    def take_all(self):
+        """For a topic with no open transaction."""
+        records, deadline = [], time.monotonic() + WAIT_S
+        while True:
+            assert time.monotonic() < deadline, f"the end did not come after {len(records)} records"
+            for record in self._consumer.consume(10_000, 0.1):
+                if not record.error():
+                    records.append(record)
+                elif record.error().code() == KafkaError._PARTITION_EOF:
+                    return records
 
     def take_until(self, is_last):
         records = self.take(1)

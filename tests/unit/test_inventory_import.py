@@ -6,6 +6,7 @@ from google.protobuf.json_format import Parse
 
 from rackfit_proto import Event
 from tests.support.events import SHARED, World, needs_shared
+from tests.support.listings import KUBERNETES, OPENB_TASKS, SCONTROL
 
 SAMPLES = SHARED / "samples" / "inventory"
 MIB = 1 << 20
@@ -126,28 +127,6 @@ def test_nvidia_smis_and_scontrols_samples(load):
     )
 
 
-KUBERNETES = """
-apiVersion: v1
-kind: Node
-metadata: {name: n, labels: {nvidia.com/gpu.product: Tesla-T4, nvidia.com/gpu.memory: 15360}}
-spec: {taints: [{key: team, effect: NoSchedule}]}
-status:
-  allocatable: {cpu: 8, memory: 1.5Gi, nvidia.com/gpu: 2, example.com/fpga: 2}
-  conditions: [{type: Ready, status: "True"}]
----
-kind: Pod
-metadata: {name: p}
-spec:
-  nodeName: n
-  containers: [{resources: {limits: {cpu: 3, nvidia.com/gpu: 1, example.com/fpga: 1}}}]
-  initContainers: [{restartPolicy: Always, resources: {requests: {cpu: 500m}}}]
-"""
-SCONTROL = (
-    "NodeName=n CPUAlloc=2 CPUTot=8 Gres=gpu:a100:2(S:0,1),gpu:t4:2,shard:8 RealMemory=1000 "
-    "State=MIXED+POWERED_DOWN AllocTRES=cpu=2,gres/gpu=1,gres/gpu:a100=1 %s Reason=was State=DOWN\n"
-)
-
-
 @pytest.mark.parametrize(
     "text",
     [
@@ -188,11 +167,9 @@ def test_flags_supply_what_nvidia_smi_lacks(load):
 
 
 def test_openbs_tasks_come_and_go(cli):
-    text = "name,cpu_milli,memory_mib,num_gpu,gpu_milli,gpu_spec,creation_time,deletion_time\n"
-    text += "a,1,2,1,460,T4|P100,5,90\nb,1,2,8,1000,,7,\n"
     events = [
         Parse(line, Event())
-        for line in cli("import", "-", "--departures", input=text).stdout.splitlines()
+        for line in cli("import", "-", "--departures", input=OPENB_TASKS).stdout.splitlines()
     ]
     assert [(e.time.seconds, e.WhichOneof("kind")) for e in events] == [
         (5, "submit"),

@@ -10,12 +10,8 @@ from rackfit_proto import Event, Slurmdb_qos_rec, qos
 from rackfit_proto.errors import InvalidInputError
 from rackfit_qos.core.catalogue import Catalogue
 from tests.support.events import ROOT, SHARED, add_qos, needs_shared
+from tests.support.listings import SACCTMGR
 
-LISTING = """\
-Name|Preempt|GrpTRES|MaxWall|Flags|MaxJobsPA
-high|low|cpu=8,mem=1.50T,gres/gpu:A100=2,license/x=1|1-00:00:30|DenyOnLimit|5
-low||cpu=0|||
-"""
 TABLE = """\
       Name  GrpTRES     MaxWall
 ---------- -------- -----------
@@ -81,10 +77,10 @@ def test_a_bad_setting_is_named(spelling, text, cause):
 @pytest.mark.parametrize(
     "saved",
     [
-        LISTING,
-        LISTING.replace("\n", "|\n"),
-        "\ufeff$ sacctmgr show qos -P\r\n\r\n" + LISTING.replace("\n", "\r\n"),
-        LISTING.replace("|", ";").upper().replace("HIGH", "high").replace("LOW", "low"),
+        SACCTMGR,
+        SACCTMGR.replace("\n", "|\n"),
+        "\ufeff$ sacctmgr show qos -P\r\n\r\n" + SACCTMGR.replace("\n", "\r\n"),
+        SACCTMGR.replace("|", ";").upper().replace("HIGH", "high").replace("LOW", "low"),
     ],
     ids=["-P", "-p", "pasted", "spreadsheet"],
 )
@@ -114,10 +110,10 @@ def test_a_table_is_read_unless_a_cell_is_cut(cli):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        (LISTING + "cut|", "line 4"),
+        (SACCTMGR + "cut|", "line 4"),
         ("Name|GrpTRES|\nq|cpu=51", "cut short"),
         ("Name Priority\n---- --------\n   $", "no row"),
-        (LISTING + "LOW|||||", "listed twice"),
+        (SACCTMGR + "LOW|||||", "listed twice"),
         ("a|b\n1|2", "not a listing"),
     ],
 )

@@ -48,7 +48,9 @@ def free_port(port: int = 0) -> int:
 class Broker(Child):
     """Starts at once. What it stores in `folder` is there again the next time."""
 
-    def __init__(self, folder: Path, port: int = 0, settings: Mapping[str, str] = {}) -> None:
+    def __init__(
+        self, folder: Path, port: int = 0, settings: Mapping[str, str] = {}, cluster_id: str = ""
+    ) -> None:
         java = [find_java(), *_JVM, "-cp", str(find_jars() / "*")]
         self.cluster = Cluster(f"{HOST}:{free_port(port)}")
         controller = f"{HOST}:{free_port()}"
@@ -66,7 +68,7 @@ class Broker(Child):
         config = folder / "kafka.properties"
         config.write_text("".join(f"{key}={value}\n" for key, value in properties.items()))
         if not (data / "meta.properties").exists():
-            _format_storage(java, config)
+            _format_storage(java, config, cluster_id or new_cluster_id())
         super().__init__("broker", [*java, "kafka.Kafka", str(config)], folder / "kafka.log")
 
     async def wait_until_ready(self) -> None:
@@ -82,8 +84,11 @@ class Broker(Child):
         raise RackfitError(f"Kafka did not start in {_START_TIMEOUT_S} seconds; see {self.log}.")
 
 
-def _format_storage(java: list[str], config: Path) -> None:
-    cluster_id = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
+def new_cluster_id() -> str:
+    return base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
+
+
+def _format_storage(java: list[str], config: Path, cluster_id: str) -> None:
     command = [*java, "kafka.tools.StorageTool", "format", f"--config={config}"]
     run = subprocess.run(
         [*command, f"--cluster-id={cluster_id}"], capture_output=True, text=True, check=False

@@ -1,0 +1,34 @@
+import subprocess
+import sys
+
+import pytest
+
+from chaos.run import Run
+from tests.support.events import ROOT
+
+# Each producer gets a transactional id of its own, so none fences another.
+WITHOUT_FENCING = """
+import uuid
+from rackfit.cli import app
+from rackfit_bus.clients import Cluster
+
+fencing = Cluster.producer
+Cluster.producer = lambda self, name, *more: fencing(self, f"{name}-{uuid.uuid4()}", *more)
+app()
+"""
+
+
+@pytest.mark.timeout(420)
+def test_a_short_chaos_run_passes():
+    command = [sys.executable, "-m", "chaos", "--requests=4000", "--faults=6", "--minutes=6"]
+    run = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert run.returncode == 0, run.stdout + run.stderr
+    assert "Passed" in run.stdout
+
+
+def test_the_checker_fails_when_the_fencing_is_removed(cluster, name, tmp_path):
+    command = sys.executable, "-c", WITHOUT_FENCING
+    with Run(tmp_path, cluster.bootstrap, prefix=name, command=command) as run:
+        run.disturb(seed=1, requests=1500, fault_count=3, only="SIGSTOP of a placer")
+        with pytest.raises(AssertionError, match="was answered 2 times"):
+            run.check()

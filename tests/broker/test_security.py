@@ -1,0 +1,216 @@
+"""A real broker with SASL_SSL and ACLs, where each role has only what `rackfit acls` prints."""
+
+import asyncio
+import base64
+import json
+import os
+import subprocess
+import time
+from contextlib import ExitStack
+
+import grpc
+import pytest
+from confluent_kafka import KafkaError
+from confluent_kafka.admin import (
+    AclBinding,
+    AdminClient,
+    ScramCredentialInfo,
+    ScramMechanism,
+    UserScramCredentialUpsertion,
+)
+
+from rackfit.local.broker import HOST, Broker, free_port
+from rackfit.local.child import Child
+from rackfit_bus.clients import Cluster
+from rackfit_bus.reader import read_table
+from rackfit_proto import Event, scheduler_pb2_grpc, slurm_pb2, slurm_pb2_grpc
+from tests.support.client import Client
+from tests.support.events import add_qos, brief, node, request, task
+from tests.support.processes import RACKFIT, rackfit, wait_for_line
+
+ROLES = "placer", "qos", "submitter", "executor", "operator", "viewer"
+TOKENS = {access: f"{access}-token-of-the-test" for access in ("read", "submit", "admin")}
+PLAIN_MODULE = "org.apache.kafka.common.security.plain.PlainLoginModule"
+SCRAM_MODULE = "org.apache.kafka.common.security.scram.ScramLoginModule"
+OAUTH_MODULE = "org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginModule"
+OPERATIONS = {"DescribeConfigs": "DESCRIBE_CONFIGS"}
+
+
+def password(role):
+    return f"secret-of-{role}"
+
+
+def viewers_token():
+    """Unsigned, which is what a broker takes unless it is given a validator."""
+    parts = {"alg": "none"}, {"sub": "viewer", "iat": time.time(), "exp": time.time() + 600}
+    encoded = (base64.urlsafe_b64encode(json.dumps(part).encode()).rstrip(b"=") for part in parts)
+    return b".".join([*encoded, b""]).decode()
+
+
+class Secured:
+    def __init__(self, folder, stack):
+        self.folder, self.cert, self.key = folder, folder / "cert.pem", folder / "key.pem"
+        self.bootstrap = f"{HOST}:{free_port()}"
+        self._make_certificate()
+        broker = self._start_broker()
+        stack.callback(broker.kill)
+        asyncio.run(broker.wait_until_ready())
+        self._grant(AdminClient({"bootstrap.servers": broker.cluster.bootstrap}))
+        (folder / "tokens.yaml").write_text(json.dumps({k: [v] for k, v in TOKENS.items()}))
+        self.services = {role: self._serve(role, stack) for role in ("qos", "placer")}
+
+    def _make_certificate(self):
+        make = f"openssl req -x509 -newkey rsa:2048 -nodes -days 1 -subj /CN={HOST}".split()
+        make += "-addext", f"subjectAltName=IP:{HOST}", "-keyout", self.key, "-out", self.cert
+        subprocess.run(make, check=True, capture_output=True)
+        (self.folder / "both.pem").write_text(self.key.read_text() + self.cert.read_text())
+
+    def _start_broker(self):
+        inner, controller = free_port(), f"{HOST}:{free_port()}"
+        listeners = f"PLAINTEXT://{HOST}:{inner},SASL_SSL://{self.bootstrap}"
+        jaas = "listener.name.sasl_ssl.%s.sasl.jaas.config"
+        settings = {
+            "listeners": f"{listeners},CONTROLLER://{controller}",
+            "advertised.listeners": listeners,
+            "controller.quorum.voters": f"1@{controller}",
+            "listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,"
+            "SASL_SSL:SASL_SSL",
+            "ssl.keystore.type": "PEM",
+            "ssl.keystore.location": self.folder / "both.pem",
+            "sasl.enabled.mechanisms": "SCRAM-SHA-512,SCRAM-SHA-256,PLAIN,OAUTHBEARER",
+            jaas % "plain": f'{PLAIN_MODULE} required user_operator="{password("operator")}";',
+            jaas % "scram-sha-512": f"{SCRAM_MODULE} required;",
+            jaas % "scram-sha-256": f"{SCRAM_MODULE} required;",
+            jaas % "oauthbearer": f'{OAUTH_MODULE} required unsecuredLoginStringClaim_sub="b";',
+            "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+            "super.users": "User:ANONYMOUS",  # The broker itself, and this setup.
+        }
+        return Broker(self.folder, inner, settings)
+
+    def _grant(self, admin):
+        for mechanism in ScramMechanism.SCRAM_SHA_512, ScramMechanism.SCRAM_SHA_256:
+            how = ScramCredentialInfo(mechanism, 4096)
+            users = [UserScramCredentialUpsertion(r, how, password(r).encode()) for r in ROLES]
+            for done in admin.alter_user_scram_credentials(users).values():
+                done.result()
+        bindings = [
+            AclBinding(
+                acl["resource"].replace("-", "_").upper(),
+                acl["name"],
+                "PREFIXED" if acl["prefixed"] else "LITERAL",
+                acl["principal"],
+                "*",
+                OPERATIONS.get(operation, operation.upper()),
+                "ALLOW",
+            )
+            for role in ROLES
+            for printed in [rackfit("acls", role, "--principal", role, "--with-grpc", "--json")]
+            for acl in map(json.loads, printed.stdout.splitlines())
+            for operation in acl["operations"]
+        ]
+        for done in admin.create_acls(bindings).values():
+            done.result()
+
+    def config(self, role, **changes):
+        settings = {"bootstrap": self.bootstrap, "tls-ca": str(self.cert), "sasl-user": role}
+        settings |= {"sasl-password": password(role), **changes}
+        path = self.folder / f"{role}-{len(changes)}.yaml"
+        path.write_text(json.dumps(settings))
+        return f"--config={path}"
+
+    def _serve(self, role, stack):
+        port = free_port()
+        flags = [f"--grpc={port}", f"--grpc-cert={self.cert}", f"--grpc-key={self.key}"]
+        flags += f"--grpc-tokens={self.folder / 'tokens.yaml'}", "--log-level=debug"
+        mechanism = "SCRAM-SHA-256" if role == "qos" else "SCRAM-SHA-512"
+        command = [*RACKFIT, "serve", role, self.config(role), f"--sasl-mechanism={mechanism}"]
+        service = Child(role, [*command, *flags], self.folder / f"{role}.log")
+        stack.callback(service.kill)
+        wait_for_line(service, event="ready")
+        service.grpc = f"{HOST}:{port}"
+        return service
+
+    def client(self, role):
+        security = {"security.protocol": "SASL_SSL", "ssl.ca.location": str(self.cert)}
+        security |= {"sasl.mechanism": "SCRAM-SHA-512", "sasl.username": role}
+        return Client(self.bootstrap, security={**security, "sasl.password": password(role)})
+
+    def channel(self, role):
+        trust = grpc.ssl_channel_credentials(self.cert.read_bytes())
+        return grpc.secure_channel(self.services[role].grpc, trust)
+
+
+@pytest.fixture(scope="module")
+def secured(java, tmp_path_factory):
+    with ExitStack() as stack:
+        yield Secured(tmp_path_factory.mktemp("secured"), stack)
+
+
+def test_each_role_can_do_its_work(secured, tmp_path):
+    operator = secured.config("operator", **{"sasl-mechanism": "PLAIN"})
+    with secured.client("executor") as executor, secured.client("submitter") as submitter:
+        executor.put_nodes([node("n1")])
+        assert rackfit("qos", "add", "team", "GrpJobs=1", operator).returncode == 0
+        assert brief(submitter.decide(task("job", qos="team"))) == "PLACED n1"
+        executor.report("finish", "job")
+        assert brief(executor.take_replies(2)[1]) == "FINISHED"
+    assert rackfit("dead-letters", "list", operator).returncode == 0
+    assert rackfit("backup", tmp_path / "backup.gz", operator).returncode == 0
+    assert "team" in rackfit("qos", "list", secured.config("viewer")).stdout
+    deadline = time.monotonic() + 60
+    while "team" not in (usage := rackfit("usage", secured.config("viewer"))).stdout:
+        assert time.monotonic() < deadline, usage.stderr
+
+
+@pytest.mark.parametrize(
+    "topic", ["qos-changes", "qos", "default.state", "default.replies", "default.nodes"]
+)
+def test_a_submitter_cannot_write_changes_state_or_replies(secured, topic):
+    errors = []
+    with secured.client("submitter") as submitter:
+        value = add_qos("mine").SerializeToString()
+        submitter.producer.produce(
+            f"rackfit.{topic}", value, "key", on_delivery=lambda error, _: errors.append(error)
+        )
+        submitter.flush()
+    assert [error.code() for error in errors] == [KafkaError.TOPIC_AUTHORIZATION_FAILED]
+
+
+async def test_oauthbearer_goes_through_a_provider(secured):
+    provider = "tests.broker.test_security:viewers_token"
+    cluster = Cluster(secured.bootstrap, tls_ca=secured.cert, oauth_provider=provider)
+    assert b"normal" in await read_table(cluster, "rackfit.qos")
+
+
+def test_a_wrong_password_or_authority_is_named_and_no_secret_is_shown(secured):
+    wrong = {**os.environ, "RACKFIT_SASL_PASSWORD": "secret-but-wrong"}
+    run = rackfit("qos", "list", secured.config("viewer"), env=wrong)
+    assert run.returncode == 1
+    assert "Authentication failed" in run.stderr
+    untrusting = rackfit("qos", "list", secured.config("viewer", **{"tls-ca": "", "tls": "true"}))
+    assert "certificate verify failed" in untrusting.stderr
+    for text in run.stderr, *(service.output() for service in secured.services.values()):
+        assert "secret-" not in text
+        assert "token-of" not in text
+
+
+def test_grpc_needs_a_token_and_a_change_needs_more_than_a_read(secured):
+    def outcomes(call, message):
+        for token in "none", *TOKENS.values():
+            try:
+                call(message, metadata=[("authorization", f"Bearer {token}")], timeout=60)
+                yield "OK"
+            except grpc.RpcError as error:
+                yield error.code().name
+
+    unknown, denied = "UNAUTHENTICATED", "PERMISSION_DENIED"
+    with secured.channel("qos") as to_qos, secured.channel("placer") as to_placer:
+        qos = slurm_pb2_grpc.QosServiceStub(to_qos)
+        send = scheduler_pb2_grpc.ServerProtoStub(to_placer).SendServer
+        assert list(outcomes(qos.ListQos, slurm_pb2.QosReq())) == [unknown, "OK", "OK", "OK"]
+        assert list(outcomes(send, request(task("grpc")))) == [unknown, denied, "OK", "OK"]
+        change = Event(addQos={"slurmdb_qos_rec": {"Name": "by-grpc"}}).addQos
+        assert list(outcomes(qos.AddQos, change)) == [unknown, denied, denied, "OK"]
+    address = secured.services["qos"].grpc
+    assert rackfit("health", "--grpc", address, "--grpc-ca", secured.cert).stdout == "active\n"
+    assert rackfit("health", "--grpc", address).returncode == 1

@@ -1,0 +1,50 @@
+"""A small listing of each kind that `rackfit import` reads."""
+
+import json
+
+import yaml
+
+KUBERNETES = """
+apiVersion: v1
+kind: Node
+metadata: {name: n, labels: {nvidia.com/gpu.product: Tesla-T4, nvidia.com/gpu.memory: 15360}}
+spec: {taints: [{key: team, effect: NoSchedule}]}
+status:
+  allocatable: {cpu: 8, memory: 1.5Gi, nvidia.com/gpu: 2, example.com/fpga: 2}
+  conditions: [{type: Ready, status: "True"}]
+---
+kind: Pod
+metadata: {name: p}
+spec:
+  nodeName: n
+  containers: [{resources: {limits: {cpu: 3, nvidia.com/gpu: 1, example.com/fpga: 1}}}]
+  initContainers: [{restartPolicy: Always, resources: {requests: {cpu: 500m}}}]
+"""
+SCONTROL = (
+    "NodeName=n CPUAlloc=2 CPUTot=8 Gres=gpu:a100:2(S:0,1),gpu:t4:2,shard:8 RealMemory=1000 "
+    "State=MIXED+POWERED_DOWN AllocTRES=cpu=2,gres/gpu=1,gres/gpu:a100=1 %s Reason=was State=DOWN\n"
+)
+SACCTMGR = """\
+Name|Preempt|GrpTRES|MaxWall|Flags|MaxJobsPA
+high|low|cpu=8,mem=1.50T,gres/gpu:A100=2,license/x=1|1-00:00:30|DenyOnLimit|5
+low||cpu=0|||
+"""
+OPENB_TASKS = """\
+name,cpu_milli,memory_mib,num_gpu,gpu_milli,gpu_spec,creation_time,deletion_time
+a,1,2,1,460,T4|P100,5,90
+b,1,2,8,1000,,7,
+"""
+_PAIR = {"quantity": {"allocatable": {"string": "2"}, "allocated": {"string": "1"}}}
+_AKASH_GPU = {**_PAIR, "info": [{"vendor": "nvidia", "name": "t4", "memory_size": "16Gi"}] * 2}
+ALL = (
+    KUBERNETES,
+    "\n".join(map(json.dumps, yaml.safe_load_all(KUBERNETES))),
+    json.dumps(
+        {"nodes": [{"name": "n", "resources": {"cpu": _PAIR, "memory": _PAIR, "gpu": _AKASH_GPU}}]}
+    ),
+    SCONTROL % "GresUsed=gpu:a100:1(IDX:0),gpu:t4:0(IDX:N/A)",
+    SACCTMGR,
+    OPENB_TASKS,
+    "sn,cpu_milli,memory_mib,gpu,model\nn,64000,262144,2,P100\n",
+    "index, name, memory.total [MiB], memory.used [MiB]\n0, Tesla T4, 15360 MiB, 10 MiB\n",
+)
