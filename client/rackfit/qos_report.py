@@ -1,20 +1,19 @@
 """QoS records for people, with a pool's use beside each limit."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from rackfit.sacctmgr import fields, values
 from rackfit.terminal import print_table
+from rackfit.views.quota import limit_rows
 from rackfit_bus.admin import has_topic
 from rackfit_bus.clients import Cluster
 from rackfit_bus.state import CHECKPOINT_KEY, read_state
 from rackfit_bus.topics import PoolTopics
-from rackfit_placer.core import limits, storage
-from rackfit_placer.core.accounts import FOREVER_NS
+from rackfit_placer.core import storage
 from rackfit_placer.core.placer import Placer
 from rackfit_placer.core.pool import Pool
-from rackfit_placer.core.rules import Cap, Rules, Scope
 from rackfit_proto import Event, Slurmdb_qos_rec, qos
-from rackfit_proto.units import ceil_div, decimal_text, set_ns
+from rackfit_proto.units import set_ns
 
 
 async def read_pool(cluster: Cluster, topics: PoolTopics, now_ns: int) -> Pool | None:
@@ -34,7 +33,7 @@ def print_list(records: Sequence[Slurmdb_qos_rec], pool: Pool | None) -> None:
     rows = []
     for record in records:
         first = [record.Name, str(record.priority), values.format_bits(record.Flags, qos.Flag)]
-        for row in list(_limit_rows(record, pool)) or [("", "", "")]:
+        for row in _limit_rows(record, pool) or [("", "", "")]:
             rows.append([*first, *row])
             first = ["", "", ""]
     print_table(("Name", "Priority", "Flags", "Limit", "Value", "Use"), rows)
@@ -46,31 +45,5 @@ def print_one(record: Slurmdb_qos_rec, pool: Pool | None) -> None:
     print_table(("Setting", "Value", "Use"), rows)
 
 
-def _limit_rows(record: Slurmdb_qos_rec, pool: Pool | None) -> Iterator[tuple[str, str, str]]:
-    for cap in Rules(record).caps:
-        use = _use(cap, pool, record.Name.lower()) if pool else ""
-        yield cap.limit.name, fields.limit_text(cap.limit, cap.resource, cap.value), use
-
-
-def _use(cap: Cap, pool: Pool, name: str) -> str:
-    """For a limit on each user, that of the user who is nearest to it."""
-    group = pool.accounts[name]
-    if cap.scope is Scope.TASK:
-        return ""
-    if cap.scope is Scope.GROUP:
-        return _amount(cap, limits.used(cap, group, group, pool.now_ns))
-    by_user = [
-        (limits.used(cap, group, each, pool.now_ns), user) for user, each in group.users.items()
-    ]
-    most, user = max(by_user, default=(0, ""))
-    return _amount(cap, most) + (f" ({user or 'no user'})" if most else "")
-
-
-def _amount(cap: Cap, used: int) -> str:
-    if used > FOREVER_NS // 2:
-        return "no time limit"
-    if cap.resource == qos.JOB and cap.timed:
-        return values.format_seconds(60 * used // cap.unit)
-    if cap.resource == qos.MEMORY:
-        return values.format_mib(ceil_div(used, cap.unit))
-    return decimal_text(used, cap.unit)
+def _limit_rows(record: Slurmdb_qos_rec, pool: Pool | None) -> list[tuple[str, str, str]]:
+    return [(row.limit, row.value, row.use) for row in limit_rows(record, pool)]

@@ -87,7 +87,8 @@ def test_every_flag_has_a_variable():
         for inner in getattr(command, "commands", {}).values():
             yield from flags(inner)
 
-    found = {each.opts[0]: each.envvar for each in flags(typer.main.get_command(app))}
+    commands = typer.main.get_command(app).commands.values()
+    found = {each.opts[0]: each.envvar for command in commands for each in flags(command)}
     assert found == {flag: "RACKFIT_" + flag[2:].upper().replace("-", "_") for flag in found}
     assert "--bootstrap" in found
 

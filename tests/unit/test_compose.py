@@ -6,18 +6,12 @@ import shutil
 import subprocess
 
 import pytest
-import typer
 import yaml
 
-from rackfit.cli import app
+from tests.support.commands import parse
 from tests.support.events import ROOT
 
 SERVICES = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
-
-
-def parse(arguments):
-    command = typer.main.get_command(app).commands[arguments[0]]
-    return command, command.make_context(arguments[0], list(arguments[1:])).params
 
 
 @pytest.mark.parametrize("role", ["placer", "qos"])

@@ -1,16 +1,47 @@
 """The `rackfit` command. Each command imports what it needs, so that the others start quickly."""
 
+import importlib.metadata
+from typing import Annotated
+
 import typer
 
-from rackfit.cli import agent, controls, importing, logs, qos, services, usage
+from rackfit.cli import (
+    agent,
+    controls,
+    help,
+    importing,
+    logs,
+    looking,
+    qos,
+    services,
+    submit,
+    usage,
+)
 from rackfit.cli.errors import reporting_errors
 
 app = typer.Typer(
     help="Placement and quota for shared CPU and GPU fleets, on Apache Kafka.",
+    epilog="Each flag has a variable too: --gpu-model is RACKFIT_GPU_MODEL.",
     no_args_is_help=True,
-    add_completion=False,
+    context_settings={"help_option_names": ["--help", "-h"]},
     pretty_exceptions_enable=False,
 )
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print("rackfit", importlib.metadata.version("rackfit"))
+        raise typer.Exit
+
+
+@app.callback()
+def _main(
+    _version: Annotated[
+        bool, typer.Option("--version", help="Print the version.", callback=_print_version)
+    ] = False,
+) -> None:
+    pass
+
 
 logs.add_to(app)
 services.add_to(app)
@@ -19,3 +50,6 @@ for command in usage.usage, agent.agent:
 app.command("import")(reporting_errors(importing.import_listing))
 app.add_typer(qos.app, name="qos")
 controls.add_to(app)
+submit.add_to(app)
+looking.add_to(app)
+help.arrange(app)

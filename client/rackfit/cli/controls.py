@@ -5,15 +5,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from rackfit.cli.errors import reporting_errors, with_kafka
-from rackfit.cli.options import AsJson, PoolName, Timeout, with_cluster
+from rackfit.cli.errors import Status, reporting_errors, with_kafka
+from rackfit.cli.options import AsJson, PoolName, Timeout, option, with_cluster
 
 if TYPE_CHECKING:
     from rackfit_bus.clients import Cluster
-    from rackfit_proto import Event, Outcome
+    from rackfit_proto import Event, Outcome, ServerReply
 
+Names = Annotated[list[str], typer.Argument(help="Their names.")]
 _ON_TASKS = {
-    "status": "Show tasks; for one that waits, its place in the queue and its expected start.",
     "cancel": "Cancel tasks.",
     "hold": "Keep waiting tasks from starting. They keep their place.",
     "release": "Let held tasks start.",
@@ -26,6 +26,7 @@ _ON_NODES = {
 
 
 def add_to(app: typer.Typer) -> None:
+    app.command()(reporting_errors(status))
     for kind, text in _ON_TASKS.items():
         app.command(kind, help=text)(reporting_errors(_task_command(kind)))
     for name, (mode, text) in _ON_NODES.items():
@@ -36,34 +37,71 @@ def _task_command(kind: str) -> Callable[..., None]:
     @with_cluster
     def command(
         cluster: "Cluster",
-        tasks: Annotated[list[str], typer.Argument(help="Their names.")],
+        tasks: Names,
         pool: PoolName = "default",
         as_json: AsJson = False,
         timeout: Timeout = 60,
     ) -> None:
-        from rackfit.eventlog import json_line
-        from rackfit.report import print_replies
-        from rackfit_proto import Event, State
-
-        events = [Event() for _ in tasks]
-        for event, name in zip(events, tasks, strict=True):
-            getattr(event, kind).task = name
-        replies = [outcome.reply for outcome in send_events(events, cluster, pool, timeout)]
-        if as_json:
-            print(*map(json_line, replies), sep="\n")
-        else:
-            print_replies(replies, outlook=any(reply.queuePosition for reply in replies))
-        if any(reply.state == State.UNKNOWN for reply in replies):
-            raise typer.Exit(2)
+        _act(kind, tasks, cluster, pool, as_json, timeout)
 
     return command
+
+
+@with_cluster
+def status(
+    cluster: "Cluster",
+    tasks: Names,
+    watch: Annotated[bool, option("--watch", "Print each change, until all have ended.")] = False,
+    pool: PoolName = "default",
+    as_json: AsJson = False,
+    timeout: Timeout = 60,
+) -> None:
+    """Show tasks; for one that waits, its place in the queue and its expected start."""
+    from rackfit.client import AsyncClient
+    from rackfit.eventlog import json_line
+    from rackfit.reply_text import one_line
+    from rackfit.terminal import printable
+
+    async def follow() -> None:
+        async with AsyncClient._on(cluster, pool, timeout) as client:
+            async for reply in client.watch(*tasks):
+                print(json_line(reply) if as_json else printable(one_line(reply)), flush=True)
+
+    if watch:
+        with_kafka(cluster, follow())
+    else:
+        _act("status", tasks, cluster, pool, as_json, timeout)
+
+
+def _act(
+    kind: str, tasks: list[str], cluster: "Cluster", pool: str, as_json: bool, timeout: float
+) -> None:
+    from rackfit_proto import Event, State
+
+    events = [Event() for _ in tasks]
+    for event, name in zip(events, tasks, strict=True):
+        getattr(event, kind).task = name
+    replies = [outcome.reply for outcome in send_events(events, cluster, pool, timeout)]
+    show_replies(replies, as_json)
+    if any(reply.state == State.UNKNOWN for reply in replies):
+        raise typer.Exit(Status.BAD_INPUT)
+
+
+def show_replies(replies: Sequence["ServerReply"], as_json: bool) -> None:
+    from rackfit.eventlog import json_line
+    from rackfit.report import print_replies
+
+    if as_json:
+        print(*map(json_line, replies), sep="\n")
+    else:
+        print_replies(replies, outlook=any(reply.queuePosition for reply in replies))
 
 
 def _node_command(mode: str) -> Callable[..., None]:
     @with_cluster
     def command(
         cluster: "Cluster",
-        nodes: Annotated[list[str], typer.Argument(help="Their names.")],
+        nodes: Names,
         pool: PoolName = "default",
         timeout: Timeout = 60,
     ) -> None:

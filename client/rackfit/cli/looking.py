@@ -1,0 +1,144 @@
+"""The commands that look at a pool. They read its state, so they work while the placer is down."""
+
+import enum
+import json
+import time
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from rackfit.cli.errors import Status, reporting_errors, with_kafka
+from rackfit.cli.options import AsJson, PoolName, option, with_cluster
+
+if TYPE_CHECKING:
+    from rackfit_bus.clients import Cluster
+    from rackfit_placer.core.pool import Pool
+
+_TABLE_ROWS = 100
+Limit = Annotated[
+    int | None, option("--limit", "Rows to show; 0 is all. 100 in a table, all in JSON.", min=0)
+]
+
+
+class Only(enum.StrEnum):
+    waiting = "waiting"
+    placed = "placed"
+
+
+@with_cluster
+def queue(
+    cluster: "Cluster",
+    words: Annotated[
+        list[str] | None, typer.Argument(help="Parts of a task's name, user or QoS.")
+    ] = None,
+    user: Annotated[str, option("--user", "Only this user's.")] = "",
+    qos: Annotated[str, option("--qos", "Only those of this QoS.")] = "",
+    node: Annotated[str, option("--node", "Only those on this node.")] = "",
+    only: Annotated[Only | None, option("--only", "Only those that wait, or hold nodes.")] = None,
+    limit: Limit = None,
+    pool: PoolName = "default",
+    as_json: AsJson = False,
+) -> None:
+    """List the tasks that wait, in their order and with their reasons, and then those on nodes."""
+    from rackfit.terminal import show
+    from rackfit.views.tables import task_table
+    from rackfit.views.tasks import Selection, TaskList
+
+    waiting = None if only is None else only is Only.waiting
+    selection = Selection(" ".join(words or ()), user, qos, node, waiting)
+    rows, matches = TaskList(_read(cluster, pool)).page(selection, 0, _size(limit, as_json))
+    if as_json:
+        _print_json(rows)
+    elif rows:
+        show(task_table(rows))
+        _note_rest(matches - len(rows))
+    else:
+        print("No task matches." if selection != Selection() else "No task waits or runs.")
+
+
+@with_cluster
+def nodes(
+    cluster: "Cluster",
+    words: Annotated[
+        list[str] | None,
+        typer.Argument(help="Parts of a node's name, state, card model or KEY=VALUE label."),
+    ] = None,
+    limit: Limit = None,
+    pool: PoolName = "default",
+    as_json: AsJson = False,
+) -> None:
+    """List the nodes, with what is used of each."""
+    from rackfit.terminal import show
+    from rackfit.views.nodes import node_rows, totals
+    from rackfit.views.tables import node_table, totals_table
+
+    matches = node_rows(_read(cluster, pool), " ".join(words or ()))
+    rows = matches[: _size(limit, as_json)]
+    if as_json:
+        _print_json(rows)
+    elif rows:
+        show(node_table(rows))
+        _note_rest(len(matches) - len(rows))
+        print()
+        show(totals_table(totals(matches)))
+    else:
+        print("No node matches." if words else "No nodes: see `rackfit import` or `rackfit agent`.")
+
+
+@with_cluster
+def doctor(
+    cluster: "Cluster",
+    pool: PoolName = "default",
+    as_json: AsJson = False,
+    timeout: Annotated[float, option("--timeout", "Seconds to wait for a service.", min=0)] = 10,
+) -> None:
+    """Check the broker, the topics, your permissions, both services and their lag."""
+    from rich.text import Text
+
+    from rackfit.doctor import Verdict, examine
+    from rackfit.terminal import print_table
+
+    findings = with_kafka(cluster, examine(cluster, cluster.pool(pool), timeout))
+    if as_json:
+        _print_json(findings)
+    else:
+        colours = {Verdict.OK: "green", Verdict.WARNING: "yellow", Verdict.FAILED: "red"}
+        print_table(
+            ("Check", "Result", "Detail"),
+            ((check, Text(verdict, colours[verdict]), text) for check, verdict, text in findings),
+        )
+    if any(finding.result is Verdict.FAILED for finding in findings):
+        raise typer.Exit(Status.FAILURE)
+
+
+def _read(cluster: "Cluster", name: str) -> "Pool":
+    from rackfit.qos_report import read_pool
+    from rackfit_proto.errors import RackfitError
+
+    pool = with_kafka(cluster, read_pool(cluster, cluster.pool(name), time.time_ns()))
+    if pool is None:
+        raise RackfitError(
+            f"There is no pool {name} at {cluster.bootstrap}, or you may not read its state. "
+            "Name one with --pool; `rackfit doctor` says more."
+        )
+    return pool
+
+
+def _size(limit: int | None, as_json: bool) -> int | None:
+    return (_TABLE_ROWS if limit is None and not as_json else limit) or None
+
+
+def _note_rest(count: int) -> None:
+    if count:
+        print(f"... and {count} more; --limit 0 shows all.")
+
+
+def _print_json(rows: Iterable[Any]) -> None:
+    for row in rows:
+        print(json.dumps(row._asdict()))
+
+
+def add_to(app: typer.Typer) -> None:
+    for command in queue, nodes, doctor:
+        app.command()(reporting_errors(command))

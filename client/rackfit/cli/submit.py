@@ -1,0 +1,185 @@
+"""`rackfit submit`."""
+
+import dataclasses
+import getpass
+import uuid
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer.core import TyperCommand
+
+from rackfit.cli.errors import Status, reporting_errors, with_kafka
+from rackfit.cli.options import AsJson, PoolName, Timeout, option, with_cluster, with_options
+
+if TYPE_CHECKING:
+    from rackfit.client import AsyncClient
+    from rackfit_bus.clients import Cluster
+    from rackfit_proto import ServerReply, Task
+
+
+def _field(flag: str, text: str, metavar: str | None = None) -> Any:
+    return option(flag, text, metavar=metavar, rich_help_panel="The task")
+
+
+Text = str | None
+Texts = list[str] | None
+
+
+@dataclasses.dataclass(frozen=True)
+class TaskOptions:
+    user: Annotated[Text, _field("--user", "Your login name by default.", "NAME")] = None
+    qos: Annotated[Text, _field("--qos", "normal by default.", "NAME")] = None
+    cpus: Annotated[Text, _field("--cpus", "Such as 4 or 500m.", "AMOUNT")] = None
+    memory: Annotated[Text, _field("--memory", "Such as 16Gi.", "SIZE")] = None
+    storage: Annotated[Text, _field("--storage", "Such as 100Gi.", "SIZE")] = None
+    gpus: Annotated[Text, _field("--gpus", "Whole cards, or a share such as 0.5.", "N")] = None
+    gpu_memory: Annotated[Text, _field("--gpu-memory", "So much of one card.", "SIZE")] = None
+    gpu_model: Annotated[Texts, _field("--gpu-model", "Any of these: a100,h100.", "NAMES")] = None
+    min_card_memory: Annotated[
+        Text, _field("--min-card-memory", "Only cards so large.", "SIZE")
+    ] = None
+    time_limit: Annotated[Text, _field("--time-limit", "90m, 2h or 1-12:00:00.", "TIME")] = None
+    max_wait: Annotated[Text, _field("--max-wait", "Give up if queued so long.", "TIME")] = None
+    no_queue: Annotated[bool | None, _field("--no-queue", "Reject it if it would wait.")] = None
+    members: Annotated[Text, _field("--members", "A gang; amounts are for each.", "N")] = None
+    distinct_nodes: Annotated[bool | None, _field("--distinct-nodes", "One member a node.")] = None
+    same_label: Annotated[Text, _field("--same-label", "Members agree on it.", "KEY")] = None
+    node: Annotated[Text, _field("--node", "Only this node.", "NAME")] = None
+    label: Annotated[Texts, _field("--label", "Only nodes that have it.", "KEY=VALUE")] = None
+    resource: Annotated[Texts, _field("--resource", "An extended resource.", "KEY=N")] = None
+    annotation: Annotated[Texts, _field("--annotation", "Volcano's, say.", "KEY=VALUE")] = None
+
+
+class _TakesCommand(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Left to the parser, the first word after `--` could be taken for the name."""
+        cut = args.index("--") if "--" in args else len(args)
+        ctx.meta["command"] = args[cut + 1 :]
+        return super().parse_args(ctx, args[:cut])
+
+
+@with_cluster
+@with_options("fields", TaskOptions)
+def submit(
+    context: typer.Context,
+    cluster: "Cluster",
+    fields: TaskOptions,
+    name: Annotated[
+        str | None,
+        typer.Argument(help="Made up if not given.", metavar="[NAME] [-- COMMAND...]"),
+    ] = None,
+    file: Annotated[
+        Path | None,
+        typer.Option(
+            "--file", "-f", envvar="RACKFIT_FILE", help="Tasks in YAML. Flags replace its fields."
+        ),
+    ] = None,
+    wait: Annotated[bool, option("--wait", "Return when it is placed.")] = False,
+    wait_end: Annotated[bool, option("--wait-end", "Return when it has ended.")] = False,
+    wait_timeout: Annotated[
+        float | None, option("--wait-timeout", "Stop waiting after so many seconds.", min=0)
+    ] = None,
+    pool: PoolName = "default",
+    as_json: AsJson = False,
+    timeout: Timeout = 60,
+) -> None:
+    """Submit a task, or a file of them. Submitting the same one again books nothing twice."""
+    from rackfit.cli.controls import show_replies
+    from rackfit.client import ENDED, NOT_ACCEPTED, AsyncClient
+    from rackfit_proto import State
+    from rackfit_proto.errors import InvalidInputError
+
+    if wait_timeout is not None and not (wait or wait_end):
+        raise InvalidInputError("--wait-timeout needs --wait or --wait-end.")
+    given = {**dataclasses.asdict(fields), "command": context.meta["command"] or None}
+    tasks = _tasks(name, file, given)
+    goal = ENDED if wait_end else (State.PLACED, State.RUNNING, *ENDED)
+
+    async def run() -> list["ServerReply"]:
+        async with AsyncClient._on(cluster, pool, timeout) as client:
+            replies = await client.submit_many(tasks)
+            try:
+                if wait or wait_end:
+                    await _await(client, replies, (*goal, *NOT_ACCEPTED), wait_timeout)
+            finally:
+                show_replies(replies, as_json)
+            return replies
+
+    states = {reply.state for reply in with_kafka(cluster, run())}
+    if states & {*NOT_ACCEPTED, *ENDED} - {State.FINISHED}:
+        raise typer.Exit(Status.TASK_FAILED)
+
+
+def _tasks(name: str | None, file: Path | None, flags: dict[str, Any]) -> list["Task"]:
+    from rackfit.task_fields import task_from
+    from rackfit.task_file import read_task_file
+    from rackfit_proto.errors import InvalidInputError, quoted
+
+    if name and name.lower().endswith((".yaml", ".yml")):
+        raise InvalidInputError(f"{quoted(name)} looks like a file: put -f before it.")
+    defaults, flags = {"user": _login_name()}, {**flags, "name": name}
+    alone = task_from(defaults, {"name": f"task-{uuid.uuid4().hex[:8]}"}, flags)
+    if not file:
+        if not (name or any(flags.values())):
+            raise InvalidInputError("Say what to submit, as in `rackfit submit train --gpus 2`.")
+        return [alone]
+    tasks: dict[str, Task] = {}
+    for number, entry in enumerate(read_task_file(file), 1):
+        try:
+            task = task_from(defaults, entry, flags)
+            if not task.name:
+                raise InvalidInputError("It needs a name, so that the file can be sent again.")
+            if tasks.setdefault(task.name, task) is not task:
+                raise InvalidInputError(f"An earlier one is named {quoted(task.name)} too.")
+        except InvalidInputError as error:
+            raise InvalidInputError(f"{file}, task {number}: {error}") from None
+    return list(tasks.values())
+
+
+def _login_name() -> str | None:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # A container's user may have none.
+        return None
+
+
+async def _await(
+    client: "AsyncClient",
+    replies: list["ServerReply"],
+    goal: tuple[int, ...],
+    limit_s: float | None,
+) -> None:
+    """Brings `replies` up to date, until each is in a state of `goal`."""
+    import asyncio
+
+    from rackfit.errors import RackfitTimeoutError
+    from rackfit.reply_text import one_line
+    from rackfit.terminal import notice
+    from rackfit_proto.errors import quoted
+
+    pending = {reply.task: n for n, reply in enumerate(replies) if reply.state not in goal}
+    if not pending:
+        return
+    try:
+        async with asyncio.timeout(limit_s) as limit:
+            async for reply in client.watch(*pending):
+                if reply.task in pending:
+                    replies[pending[reply.task]] = reply
+                    if reply.state in goal:
+                        del pending[reply.task]
+                    else:
+                        notice(one_line(reply))
+                if not pending:
+                    return
+    except TimeoutError:
+        if not limit.expired():
+            raise
+        raise RackfitTimeoutError(
+            f"Stopped waiting after {limit_s:g} seconds. {quoted(next(iter(pending)))} is still "
+            "submitted: `rackfit status --watch` follows it, and `rackfit cancel` ends it."
+        ) from None
+
+
+def add_to(app: typer.Typer) -> None:
+    app.command(cls=_TakesCommand)(reporting_errors(submit))

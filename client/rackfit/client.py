@@ -1,0 +1,227 @@
+"""The asyncio client."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
+from contextlib import aclosing
+from pathlib import Path
+from typing import Final, Literal, Self, TypedDict, TypeVar, Unpack
+
+from rackfit.connection import find_cluster
+from rackfit.errors import RackfitTimeoutError, TaskError, state_sentence
+from rackfit.sender import Sender, patiently, route
+from rackfit.specs import qos_change
+from rackfit.watching import ReplyFeed
+from rackfit_bus.clients import Cluster
+from rackfit_bus.records import check_input
+from rackfit_placer.core.inventory import describe
+from rackfit_proto import (
+    Event,
+    Finish,
+    Node,
+    NodeRef,
+    Outcome,
+    ServerReply,
+    ServerRequest,
+    Slurmdb_qos_rec,
+    State,
+    Task,
+    TaskRef,
+)
+from rackfit_proto.errors import InvalidInputError, quoted
+from rackfit_proto.scheduler_pb2 import Spec
+from rackfit_proto.slurm_pb2 import AddQosReq, DeleteQosReq
+from rackfit_qos.readers import read_catalogue
+
+T = TypeVar("T")
+NOT_ACCEPTED: Final = (State.REJECTED, State.CONFLICT, State.UNKNOWN)
+ENDED: Final = (State.FINISHED, State.FAILED, State.CANCELLED, State.TIMEOUT, State.PREEMPTED)
+
+
+class Connection(TypedDict, total=False):
+    """What is not given comes from its RACKFIT_* variable, and else from the config file."""
+
+    config: Path
+    bootstrap: str
+    topic_prefix: str
+    tls: bool
+    tls_ca: Path | str
+    tls_cert: Path | str
+    tls_key: Path | str
+    tls_key_password: str
+    sasl_mechanism: str
+    sasl_user: str
+    sasl_password: str
+    oauth_provider: str
+
+
+class AsyncClient:
+    """Use it in `async with`. `timeout` is the seconds that each call waits for its answer."""
+
+    def __init__(
+        self, pool: str = "default", *, timeout: float = 60, **connection: Unpack[Connection]
+    ) -> None:
+        self._attach(find_cluster(**connection), pool, timeout)
+
+    @classmethod
+    def _on(cls, cluster: Cluster, pool: str, timeout: float) -> Self:
+        """For the commands, which have found their cluster already."""
+        client = cls.__new__(cls)
+        client._attach(cluster, pool, timeout)
+        return client
+
+    def _attach(self, cluster: Cluster, pool: str, timeout: float) -> None:
+        self._cluster, self._pool, self._timeout = cluster, cluster.pool(pool), timeout
+        self._sender = Sender(cluster, self._pool, timeout)
+        self._feed = ReplyFeed(cluster, self._pool.replies)
+
+    async def __aenter__(self) -> Self:
+        await self._sender.__aenter__()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._feed.close()
+        await self._sender.__aexit__()
+
+    async def submit(self, task: Task) -> ServerReply:
+        """PLACED or QUEUED; for a task submitted before, its state now. Else a `TaskError`."""
+        (reply,) = await self.submit_many([task])
+        if reply.state in NOT_ACCEPTED:
+            raise TaskError(reply)
+        return reply
+
+    async def submit_many(self, tasks: Iterable[Task]) -> list[ServerReply]:
+        """They are decided in order. Each gets its reply, REJECTED and CONFLICT too."""
+        events = (Event(submit=ServerRequest(spec=Spec(task=task))) for task in tasks)
+        return [outcome.reply for outcome in await self._send(events)]
+
+    async def status(self, name: str) -> ServerReply:
+        """For a task that waits, with the present reason and its place in the queue."""
+        return await self._about(Event(status=TaskRef(task=name)))
+
+    async def cancel(self, name: str) -> ServerReply:
+        """The state after it: a task that was started is STOPPING first."""
+        return await self._about(Event(cancel=TaskRef(task=name)))
+
+    async def started(self, name: str, attempt: int) -> ServerReply:
+        """For whoever runs the task: launch it only if this answers RUNNING for `attempt`."""
+        return await self._about(Event(started=TaskRef(task=name, attempt=attempt)))
+
+    async def finish(
+        self,
+        name: str,
+        attempt: int = 0,
+        result: Literal["SUCCEEDED", "FAILED", "STOPPED"] = "SUCCEEDED",
+    ) -> ServerReply:
+        """Reports the task's end, which frees its nodes. The attempt 0 is the present one."""
+        report = Finish(task=name, attempt=attempt, result=Finish.Result.Value(result))
+        return await self._about(Event(finish=report))
+
+    async def wait_placed(self, name: str, timeout: float | None = None) -> ServerReply:
+        """Until it is PLACED or RUNNING, or has FINISHED. Any other end is a `TaskError`."""
+        return await self._wait(name, (State.PLACED, State.RUNNING, State.FINISHED), timeout)
+
+    async def wait_ended(self, name: str, timeout: float | None = None) -> ServerReply:
+        """Until it has ended, in whatever way."""
+        return await self._wait(name, ENDED, timeout)
+
+    async def watch(self, *names: str) -> AsyncGenerator[ServerReply, None]:
+        """Each task's state now and every change, until all have ended.
+
+        With no names: every reply of the pool from now on, repeats included.
+        """
+        with self._feed.listen(names) as inbox:
+            await self._within_timeout(self._feed.start)
+            # The feed is listening before these are asked, so no change can fall between.
+            asking = [Event(status=TaskRef(task=name)) for name in dict.fromkeys(names)]
+            seen: dict[str, tuple[int, int]] = {}  # The offset and revision of each live task.
+            for record in await self._sender.ask(asking):
+                reply = record.parse(ServerReply)
+                if reply.state == State.UNKNOWN:
+                    raise TaskError(reply)
+                if reply.state not in (*ENDED, State.REJECTED):
+                    seen[reply.task] = record.offset, reply.revision
+                yield reply
+            while seen or not names:
+                if isinstance(news := await inbox.get(), Exception):
+                    raise news
+                reply = news.parse(ServerReply)
+                if names:
+                    last = seen.get(reply.task)
+                    if last is None or news.offset <= last[0] or reply.revision <= last[1]:
+                        continue
+                    seen[reply.task] = news.offset, reply.revision
+                    if reply.state in ENDED:
+                        del seen[reply.task]
+                yield reply
+
+    async def report_nodes(self, *nodes: Node) -> None:
+        """Adds the nodes or replaces their descriptions. If one is invalid, none is sent."""
+        for node in nodes:
+            try:
+                describe(node)
+            except InvalidInputError as error:
+                raise InvalidInputError(f"The node {quoted(node.name)}: {error}") from None
+        await self._send(Event(node=node) for node in nodes)
+
+    async def remove_nodes(self, *names: str) -> None:
+        """Their tasks are queued again."""
+        await self._send(Event(removeNode=NodeRef(name=name)) for name in names)
+
+    async def list_qos(self) -> list[Slurmdb_qos_rec]:
+        return await self._within_timeout(lambda: read_catalogue(self._cluster))
+
+    async def add_qos(self, name: str, /, **settings: str | float) -> None:
+        """In sacctmgr's spellings: `add_qos("lab", GrpTRES="gres/gpu=8", Priority=10)`."""
+        await self._change(Event(addQos=AddQosReq(slurmdb_qos_rec=qos_change(name, settings))))
+
+    async def modify_qos(self, name: str, /, **settings: str | float) -> None:
+        """Changes only the settings that are given. -1 clears a limit."""
+        await self._change(Event(modifyQos=AddQosReq(slurmdb_qos_rec=qos_change(name, settings))))
+
+    async def delete_qos(self, name: str) -> None:
+        await self._change(Event(deleteQos=DeleteQosReq(names=name)))
+
+    async def _send(self, events: Iterable[Event]) -> list[Outcome]:
+        """All are checked first, so that one that is too large sends nothing."""
+        numbered = list(enumerate(events, 1))
+        for _, event in numbered:
+            if routed := route(self._pool, event):
+                check_input(routed[1])
+        return [outcome async for outcome in self._sender.send(numbered)]
+
+    async def _about(self, event: Event) -> ServerReply:
+        (outcome,) = await self._send([event])
+        if outcome.reply.state == State.UNKNOWN:
+            raise TaskError(outcome.reply)
+        return outcome.reply
+
+    async def _change(self, event: Event) -> None:
+        (outcome,) = await self._send([event])
+        if outcome.qosResult.error:
+            raise InvalidInputError(outcome.qosResult.error)
+
+    async def _wait(
+        self, name: str, states: tuple[State.ValueType, ...], timeout: float | None
+    ) -> ServerReply:
+        reply = None
+        try:
+            async with asyncio.timeout(timeout) as limit, aclosing(self.watch(name)) as replies:
+                async for reply in replies:
+                    if reply.state in states:
+                        return reply
+        except TimeoutError:
+            if not limit.expired():
+                raise
+            known = state_sentence(reply) if reply else f"There is no answer on {quoted(name)}"
+            raise RackfitTimeoutError(
+                f"{known} after {timeout:g} seconds. The task is untouched: wait again, ask for "
+                "its status, or cancel it."
+            ) from None
+        assert reply
+        raise TaskError(reply)
+
+    async def _within_timeout(self, attempt: Callable[[], Awaitable[T]]) -> T:
+        try:
+            return await asyncio.wait_for(patiently(self._cluster, attempt), self._timeout)
+        except TimeoutError as error:
+            raise RackfitTimeoutError(str(self._cluster.explained(error))) from None

@@ -1,0 +1,155 @@
+"""Checking an installation from where its user sits. It changes no task, node or QoS."""
+
+import asyncio
+import enum
+import time
+import uuid
+from collections.abc import Awaitable, Sequence
+from contextlib import suppress
+from typing import Final, NamedTuple
+
+from rackfit.sender import Sender, is_refusal
+from rackfit_bus.admin import topic_faults
+from rackfit_bus.clients import KAFKA_FAILURES, Cluster
+from rackfit_bus.reader import end_offsets, open_reader
+from rackfit_bus.service import Service
+from rackfit_bus.state import CHECKPOINT_KEY
+from rackfit_bus.topics import PoolTopics, Topic
+from rackfit_placer.service import placer_service
+from rackfit_proto import Event, Settings, TaskRef
+from rackfit_proto.errors import RackfitError
+from rackfit_proto.state_pb2 import Checkpoint
+from rackfit_qos.service import qos_service
+
+_MUCH_LAG: Final = 10_000
+_LOOK_BACK: Final = 8  # A checkpoint ends each commit, so only a few markers follow the last.
+
+
+class Verdict(enum.StrEnum):
+    OK = "ok"
+    WARNING = "warning"
+    FAILED = "failed"
+
+
+class Finding(NamedTuple):
+    check: str
+    result: Verdict
+    detail: str
+
+
+async def examine(cluster: Cluster, pool: PoolTopics, timeout_s: float) -> list[Finding]:
+    try:
+        async with cluster.admin() as admin:
+            brokers = len((await admin.describe_cluster())["brokers"])
+            visible = set(await admin.list_topics())
+    except KAFKA_FAILURES as error:
+        return [Finding("broker", Verdict.FAILED, str(cluster.explained(error)))]
+    services = {"placer": placer_service(pool, Settings()), "QoS service": qos_service(pool.qos)}
+    topics = list(dict.fromkeys(topic for each in services.values() for topic in each.topics))
+    present = [topic for topic in topics if topic.name in visible]
+    protocol = cluster.client_options["security_protocol"]
+    findings = [Finding("broker", Verdict.OK, f"{brokers} at {cluster.bootstrap}, by {protocol}.")]
+    checks = [
+        ("topics", _topics(cluster, pool, topics, visible)),
+        ("permissions", _permissions(cluster, present)),
+        *((name, _service(cluster, each, visible, timeout_s)) for name, each in services.items()),
+    ]
+    findings += await asyncio.gather(*(_finding(cluster, *check) for check in checks))
+    # Last, or its own request would count as lag.
+    round_trip = _round_trip(cluster, pool, visible, timeout_s)
+    return [*findings, await _finding(cluster, "round trip", round_trip)]
+
+
+async def _finding(cluster: Cluster, name: str, check: Awaitable[tuple[Verdict, str]]) -> Finding:
+    try:
+        return Finding(name, *await check)
+    except RackfitError as error:
+        return Finding(name, Verdict.FAILED, str(error))
+    except KAFKA_FAILURES as error:
+        return Finding(name, Verdict.FAILED, str(cluster.explained(error)))
+
+
+async def _topics(
+    cluster: Cluster, pool: PoolTopics, topics: Sequence[Topic], visible: set[str]
+) -> tuple[Verdict, str]:
+    if pool.requests.name not in visible and pool.state.name not in visible:
+        others = sorted(name.rpartition(".")[0] for name in visible if name.endswith(".requests"))
+        return Verdict.FAILED, (
+            f"There is no pool {pool.pool}, or you may not see it. Its placer creates the topics. "
+            f"As PREFIX.POOL, there are: {', '.join(others[:20]) or 'none'}."
+        )
+    try:
+        if faults := await topic_faults(cluster, topics):
+            return Verdict.FAILED, f"{'; '.join(faults)}."
+    except RackfitError as refusal:
+        return Verdict.WARNING, f"Not checked. {refusal}"
+    if missing := [topic.name for topic in topics if topic.name not in visible]:
+        return Verdict.WARNING, f"Missing, or hidden from you: {', '.join(missing)}."
+    return Verdict.OK, f"All {len(topics)} are there, with safe settings."
+
+
+async def _permissions(cluster: Cluster, topics: Sequence[Topic]) -> tuple[Verdict, str]:
+    """Writing cannot be tried without a trace, so only the round trip does."""
+    allowed = await asyncio.gather(*(_may_read(cluster, topic) for topic in topics))
+    if not any(allowed):
+        return Verdict.FAILED, "You may read none of the topics: see `rackfit acls`."
+    if denied := [topic.name for topic, may in zip(topics, allowed, strict=True) if not may]:
+        return Verdict.WARNING, f"You may not read {', '.join(denied)}: see `rackfit acls`."
+    return Verdict.OK, f"You may read the {len(topics)} topics that you can see."
+
+
+async def _may_read(cluster: Cluster, topic: Topic) -> bool:
+    try:
+        async with open_reader(cluster, topic.name) as reader:
+            await reader.fetch()
+    except KAFKA_FAILURES as error:
+        if is_refusal(error):
+            return False
+        raise
+    return True
+
+
+async def _service(
+    cluster: Cluster, service: Service, visible: set[str], timeout_s: float
+) -> tuple[Verdict, str]:
+    """One that leads commits a checkpoint every few seconds, even when it is idle."""
+    state, requests = service.state.name, service.requests.name
+    if not {state, requests} <= visible:
+        return Verdict.WARNING, f"Not checked: {state} or {requests} is missing or hidden."
+    async with cluster.consumer(committed=False) as probe:
+        begun_at = (await end_offsets(probe, [state]))[state]
+        checkpoint, alive = Checkpoint(), False
+        with suppress(TimeoutError):
+            start = max(begun_at - _LOOK_BACK, 0)
+            async with asyncio.timeout(timeout_s), open_reader(cluster, state, start) as reader:
+                while not alive:
+                    await reader.fetch()
+                    while reader.fetched:
+                        if (record := reader.fetched.popleft()).key == CHECKPOINT_KEY.encode():
+                            checkpoint, alive = record.parse(Checkpoint), record.offset >= begun_at
+        end = (await end_offsets(probe, [requests]))[requests]
+    lag = end - checkpoint.offsets.get(requests, end)
+    behind = f"Its lag on {requests} is {lag}."
+    if not alive:
+        return Verdict.FAILED, (
+            f"It committed nothing in {timeout_s:g} seconds. {behind} Look at its log, or start "
+            "it with `rackfit serve`."
+        )
+    return Verdict.WARNING if lag > _MUCH_LAG else Verdict.OK, f"It is active. {behind}"
+
+
+async def _round_trip(
+    cluster: Cluster, pool: PoolTopics, visible: set[str], timeout_s: float
+) -> tuple[Verdict, str]:
+    """The status of a task that does not exist takes the path of a submit, and books nothing."""
+    if pool.requests.name not in visible:
+        return Verdict.WARNING, f"Not tried: {pool.requests.name} is missing or hidden."
+    asking = [Event(status=TaskRef(task=f"doctor-{uuid.uuid4().hex}"))]
+    try:
+        async with Sender(cluster, pool, timeout_s) as sender:
+            await sender.ask(asking)  # The first pays for the connections.
+            began = time.monotonic()
+            await sender.ask(asking)
+    except TimeoutError:
+        return Verdict.FAILED, f"A request got no answer in {timeout_s:g} seconds."
+    return Verdict.OK, f"A request was answered in {(time.monotonic() - began) * 1000:.0f} ms."

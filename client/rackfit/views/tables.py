@@ -1,0 +1,99 @@
+"""The rows as tables for a terminal."""
+
+from collections.abc import Iterable
+
+from rich.table import Table
+from rich.text import Text
+
+from rackfit.periods import length_text
+from rackfit.reply_text import state_text
+from rackfit.terminal import table
+from rackfit.views.nodes import NodeRow, Totals, totals
+from rackfit.views.quota import LimitRow
+from rackfit.views.tasks import TaskRow
+from rackfit_proto import State
+from rackfit_proto.units import MILLI, decimal_text
+
+_GIB = 1 << 30
+_BAR_CELLS = 20
+
+
+def task_table(rows: Iterable[TaskRow], *, messages: bool = False) -> Table:
+    return table(
+        ("Place", "Task", "User", "QoS", "State", "For", "Asks", "Where or why"),
+        (
+            (
+                str(row.position or ""),
+                row.task,
+                row.user,
+                row.qos,
+                state_text(State.Value(row.state)),
+                length_text(row.seconds),
+                row.asks,
+                row.where or (f"{row.reason}: {row.message}" if messages else row.reason),
+            )
+            for row in rows
+        ),
+    )
+
+
+def node_table(rows: Iterable[NodeRow]) -> Table:
+    return table(
+        ("Node", "State", "Tasks", "CPUs", "Memory GiB", "Cards"),
+        (
+            (
+                row.name,
+                row.state,
+                str(row.tasks),
+                _of(row.milli_cpu_used, row.milli_cpu, MILLI),
+                _of(row.memory_used, row.memory, _GIB),
+                _cards(row),
+            )
+            for row in rows
+        ),
+    )
+
+
+def totals_table(fleet: Totals) -> Table:
+    amounts = [
+        ("CPUs", fleet.milli_cpu_used, fleet.milli_cpu, MILLI),
+        ("Memory GiB", fleet.memory_used, fleet.memory, _GIB),
+        *(
+            (model or "Unnamed cards", fleet.card_milli_used[model], count * MILLI, MILLI)
+            for model, count in fleet.cards.items()
+        ),
+    ]
+    return table(
+        ("Fleet", "Used", ""),
+        (
+            (name, _of(used, total, unit), _bar(used / (total or 1)))
+            for name, used, total, unit in amounts
+        ),
+    )
+
+
+def quota_table(rows: Iterable[LimitRow]) -> Table:
+    return table(
+        ("QoS", "Limit", "Use", ""),
+        ((row.qos, f"{row.limit} {row.value}", row.use, _bar(row.fraction or 0)) for row in rows),
+    )
+
+
+def _of(used: int, total: int, unit: int) -> str:
+    return f"{decimal_text(used, unit, 1)}/{decimal_text(total, unit, 1)}"
+
+
+def _cards(row: NodeRow) -> str:
+    own = totals([row])
+    parts = [
+        f"{decimal_text(own.card_milli_used[model], MILLI)}/{count} {model}".strip()
+        for model, count in own.cards.items()
+    ]
+    unhealthy = row.card_milli_used.count(None)
+    return ", ".join([*parts, f"{unhealthy} unhealthy"] if unhealthy else parts)
+
+
+def _bar(fraction: float) -> Text:
+    full = round(min(fraction, 1) * _BAR_CELLS)
+    filled = "#" * full, "red" if fraction >= 1 else "cyan"
+    return Text.assemble(filled, ("." * (_BAR_CELLS - full), "dim"), f" {min(fraction, 9.99):4.0%}")
