@@ -87,7 +87,9 @@ def test_every_flag_has_a_variable():
         for inner in getattr(command, "commands", {}).values():
             yield from flags(inner)
 
-    commands = typer.main.get_command(app).commands.values()
+    # Their switches share their names with other commands' values, or should never be implied.
+    exempt = "acls", "dead-letters", "backup"
+    commands = [v for k, v in typer.main.get_command(app).commands.items() if k not in exempt]
     found = {each.opts[0]: each.envvar for command in commands for each in flags(command)}
     assert found == {flag: "RACKFIT_" + flag[2:].upper().replace("-", "_") for flag in found}
     assert "--bootstrap" in found

@@ -37,6 +37,10 @@ GROUPS: Final[dict[str, dict[str, tuple[str, ...]]]] = {
         "serve": ("serve placer --bootstrap kafka:9092 --pool gpu",),
         "agent": ("agent --label rack=a1 --run-commands",),
         "doctor": ("doctor --pool gpu", "doctor --json"),
+        "acls": ("acls submitter --principal User:team-a",),
+        "dead-letters": ("dead-letters list --pool gpu", "dead-letters resend 0 2"),
+        "backup": ("backup tonight.jsonl.gz",),
+        "restore": ("restore tonight.jsonl.gz --bootstrap new-kafka:9092",),
         "health": ("health --grpc 127.0.0.1:28082",),
     },
 }

@@ -2,7 +2,6 @@
 
 import enum
 import json
-import time
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -116,7 +115,7 @@ def _read(cluster: "Cluster", name: str) -> "Pool":
     from rackfit.qos_report import read_pool
     from rackfit_proto.errors import RackfitError
 
-    pool = with_kafka(cluster, read_pool(cluster, cluster.pool(name), time.time_ns()))
+    pool = with_kafka(cluster, read_pool(cluster, cluster.pool(name)))
     if pool is None:
         raise RackfitError(
             f"There is no pool {name} at {cluster.bootstrap}, or you may not read its state. "

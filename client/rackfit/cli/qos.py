@@ -1,7 +1,6 @@
 """`rackfit qos`: the catalogue, in sacctmgr's spellings."""
 
 import re
-import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -193,7 +192,7 @@ def _pool(cluster: "Cluster", name: str) -> "Pool | None":
     from rackfit.qos_report import read_pool
     from rackfit.terminal import notice
 
-    pool = with_kafka(cluster, read_pool(cluster, cluster.pool(name), time.time_ns()))
+    pool = with_kafka(cluster, read_pool(cluster, cluster.pool(name)))
     if pool is None:
         notice(f"There is no pool {name}, so no use is shown. Name one with --pool.")
     return pool

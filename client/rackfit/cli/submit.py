@@ -2,6 +2,7 @@
 
 import dataclasses
 import getpass
+import json
 import uuid
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -75,6 +76,9 @@ def submit(
             "--file", "-f", envvar="RACKFIT_FILE", help="Tasks in YAML. Flags replace its fields."
         ),
     ] = None,
+    dry_run: Annotated[
+        bool, option("--dry-run", "Send nothing; say what would happen to each alone, and why.")
+    ] = False,
     wait: Annotated[bool, option("--wait", "Return when it is placed.")] = False,
     wait_end: Annotated[bool, option("--wait-end", "Return when it has ended.")] = False,
     wait_timeout: Annotated[
@@ -94,6 +98,9 @@ def submit(
         raise InvalidInputError("--wait-timeout needs --wait or --wait-end.")
     given = {**dataclasses.asdict(fields), "command": context.meta["command"] or None}
     tasks = _tasks(name, file, given)
+    if dry_run:
+        _try(tasks, cluster, pool, as_json)
+        return
     goal = ENDED if wait_end else (State.PLACED, State.RUNNING, *ENDED)
 
     async def run() -> list["ServerReply"]:
@@ -135,6 +142,22 @@ def _tasks(name: str | None, file: Path | None, flags: dict[str, Any]) -> list["
         except InvalidInputError as error:
             raise InvalidInputError(f"{file}, task {number}: {error}") from None
     return list(tasks.values())
+
+
+def _try(tasks: list["Task"], cluster: "Cluster", pool: str, as_json: bool) -> None:
+    from rackfit.pool_copy import read_placer
+    from rackfit.why import explain_unsent, explanation_text
+
+    placer, refused = with_kafka(cluster, read_placer(cluster, cluster.pool(pool))), False
+    for number, task in enumerate(tasks):
+        told = explain_unsent(placer, task)
+        refused |= told.state in ("REJECTED", "CONFLICT")
+        text = (
+            json.dumps(told.as_dict()) if as_json else "\n" * bool(number) + explanation_text(told)
+        )
+        print(text, flush=True)
+    if refused:
+        raise typer.Exit(Status.TASK_FAILED)
 
 
 def _login_name() -> str | None:

@@ -46,6 +46,9 @@ def test_submit_queue_and_nodes(run, client, name):
     run("submit", marked_up, *asks, "--gpus=1", "--user=other")
     run("submit", f"{name}-2", *asks, "--gpus=1", "--memory=1Gi")
     run("hold", marked_up)
+    (tried,) = rows(run("submit", f"{name}-3", *asks, "--gpus=1", "--dry-run"))
+    assert (tried["reason"], tried["sent"], bool(tried["fixes"])) == ("QOSGrpGRES", False, True)
+    assert "would be REJECTED" in run("submit", "--qos=none", "--dry-run", status=3).stdout
 
     listed = rows(run("queue", "--qos", name.upper(), "--json"))
     assert [(row["task"], row["reason"] or row["where"]) for row in listed] == [
