@@ -27,6 +27,20 @@ services:
     command: [serve, qos]
     ports: ["127.0.0.1:28083:28082"]
 
+  web:
+    <<: *service
+    command: [web]
+    ports: ["127.0.0.1:28080:28080"]
+    environment:
+      RACKFIT_BOOTSTRAP: kafka:19092
+      RACKFIT_LISTEN: 0.0.0.0:28080
+      RACKFIT_ALLOWED_HOST: localhost
+    healthcheck:
+      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:28080/healthz')"]
+      interval: 10s
+      timeout: 10s
+      start_period: 60s
+
   kafka:
     image: apache/kafka:4.2.1
     restart: unless-stopped

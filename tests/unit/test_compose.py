@@ -1,7 +1,6 @@
 """No container is started: these check the files, and that the commands in them are ours."""
 
 import json
-import os
 import shutil
 import subprocess
 
@@ -10,6 +9,7 @@ import yaml
 
 from tests.support.commands import parse
 from tests.support.events import ROOT
+from tests.support.tools import lacks
 
 SERVICES = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
 
@@ -32,6 +32,17 @@ def test_the_commands_and_variables_are_accepted(role, monkeypatch):
     )
 
 
+def test_the_page_is_published_and_probed_where_it_listens(monkeypatch):
+    service = SERVICES["web"]
+    for variable, value in service["environment"].items():
+        monkeypatch.setenv(variable, value)
+    command, given = parse(service["command"])
+    assert set(service["environment"]) <= {parameter.envvar for parameter in command.params}
+    port = given["listen"].split(":")[-1]
+    assert service["ports"] == [f"127.0.0.1:{port}:{port}"]
+    assert f"127.0.0.1:{port}/healthz" in service["healthcheck"]["test"][-1]
+
+
 def test_docker_compose_accepts_the_file():
     for compose in ["docker", "compose"], ["docker-compose"]:
         if (
@@ -40,9 +51,7 @@ def test_docker_compose_accepts_the_file():
         ):
             break
     else:
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(
-            "Docker Compose is not installed"
-        )
+        lacks("Docker Compose")
     config = json.loads(subprocess.check_output([*compose, "config", "--format=json"], cwd=ROOT))
     for service in config["services"].values():
         assert service["healthcheck"]["test"]

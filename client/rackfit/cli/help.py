@@ -21,6 +21,8 @@ GROUPS: Final[dict[str, dict[str, tuple[str, ...]]]] = {
     },
     "The fleet and its quotas": {
         "nodes": ("nodes", "nodes a100 rack=a --json"),
+        "top": ("top", "top --once --json"),
+        "web": ("web --listen 8080 --pool gpu",),
         "cordon": ("cordon big-1",),
         "drain": ("drain big-1 big-2",),
         "uncordon": ("uncordon big-1",),

@@ -69,10 +69,10 @@ def nodes(
 ) -> None:
     """List the nodes, with what is used of each."""
     from rackfit.terminal import show
-    from rackfit.views.nodes import node_rows, totals
+    from rackfit.views.nodes import matching, node_rows, totals
     from rackfit.views.tables import node_table, totals_table
 
-    matches = node_rows(_read(cluster, pool), " ".join(words or ()))
+    matches = matching(node_rows(_read(cluster, pool)), " ".join(words or ()))
     rows = matches[: _size(limit, as_json)]
     if as_json:
         _print_json(rows)
@@ -83,6 +83,54 @@ def nodes(
         show(totals_table(totals(matches)))
     else:
         print("No node matches." if words else "No nodes: see `rackfit import` or `rackfit agent`.")
+
+
+@with_cluster
+def top(
+    cluster: "Cluster",
+    once: Annotated[bool, option("--once", "Print it once, as into a pipe.")] = False,
+    interval: Annotated[float, option("--interval", "Seconds between updates.", min=0.1)] = 2,
+    pool: PoolName = "default",
+    as_json: AsJson = False,
+) -> None:
+    """Watch the fleet, the fullest quotas and the head of the queue, until interrupted."""
+    from rackfit.views.follower import Follower
+    from rackfit.views.top import run_top
+    from rackfit_bus.logs import configure_logs
+
+    configure_logs("critical")
+    follower = Follower(cluster, cluster.pool(pool))
+    with_kafka(cluster, run_top(follower, interval, once=once, as_json=as_json))
+
+
+@with_cluster
+def web(
+    cluster: "Cluster",
+    listen: Annotated[
+        str, option("--listen", "The host is 127.0.0.1 unless given.", metavar="[HOST:]PORT")
+    ] = "28080",
+    allowed_hosts: Annotated[
+        list[str] | None,
+        option("--allowed-host", "Answer to this name and localhost alone.", metavar="NAME"),
+    ] = None,
+    pool: PoolName = "default",
+) -> None:
+    """Serve a read-only page of the fleet, the quotas and the queue. It asks for no login."""
+    import structlog
+
+    from rackfit.web import server
+    from rackfit_bus.logs import configure_logs
+    from rackfit_bus.process import stop_on_signal
+
+    async def run() -> None:
+        stop, topics = stop_on_signal(), cluster.pool(pool)
+        listener = server.listen(listen)
+        async with server.serve_page(cluster, topics, listener, allowed_hosts or ()) as url:
+            structlog.get_logger().info("ready", url=url)
+            await stop.wait()
+
+    configure_logs("info", service="web", pool=pool)
+    with_kafka(cluster, run())
 
 
 @with_cluster
@@ -139,5 +187,5 @@ def _print_json(rows: Iterable[Any]) -> None:
 
 
 def add_to(app: typer.Typer) -> None:
-    for command in queue, nodes, doctor:
+    for command in queue, nodes, top, web, doctor:
         app.command()(reporting_errors(command))

@@ -69,20 +69,25 @@ def up(
     ),
     port: Annotated[int, option("--port", "Kafka's port; 0 is any.", min=0, max=65535)] = 9092,
     grpc_port: Annotated[int, option("--grpc-port", "0 is any.", min=0, max=65535)] = 28082,
+    web_port: Annotated[
+        int | None, option("--web-port", "The page's; 28080 if that is free.", min=0, max=65535)
+    ] = None,
     broker_only: Annotated[bool, option("--broker-only", "Start neither service.")] = False,
     pool: PoolName = "default",
 ) -> None:
-    """Run a real Kafka broker and both services on 127.0.0.1, until interrupted."""
+    """Run a real Kafka broker, both services and the page on 127.0.0.1, until interrupted."""
     import asyncio
     import logging
 
-    from rackfit.local.stack import run_stack
+    from rackfit.local.stack import Ports, run_stack
     from rackfit_bus.topics import DEFAULT_PREFIX, PoolTopics
 
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
     flags = None if broker_only else [f"--pool={pool}", *options.flags()]
     topics = PoolTopics(pool, DEFAULT_PREFIX)
-    asyncio.run(run_stack(folder, port, grpc_port, topics, options.settings(), flags))
+    asyncio.run(
+        run_stack(folder, Ports(port, grpc_port, web_port), topics, options.settings(), flags)
+    )
 
 
 @with_pool_options

@@ -3,14 +3,16 @@
 import asyncio
 import fcntl
 import os
+import socket
 import sys
 from collections.abc import Sequence
 from contextlib import AsyncExitStack, suppress
 from pathlib import Path
-from typing import Final
+from typing import Final, NamedTuple
 
 from rackfit.local.broker import HOST, Broker, free_port
 from rackfit.local.child import Child
+from rackfit.web.server import listen, serve_page
 from rackfit_bus.grpc_access import Listener
 from rackfit_bus.grpc_host import host
 from rackfit_bus.phases import Phase
@@ -22,8 +24,15 @@ from rackfit_proto.errors import RackfitError
 from rackfit_qos.gateway import QosGateway
 
 _WATCH_S: Final = 0.1
+_WEB_PORT: Final = 28080
 # With no standby, a killed service's successor only waits for Kafka to give up on it.
 ALONE: Final = "--failover-seconds=2"
+
+
+class Ports(NamedTuple):
+    kafka: int
+    grpc: int
+    web: int | None  # None: the usual one, or any if that is taken.
 
 
 def start_service(role: str, bootstrap: str, log: Path, flags: Sequence[str] = ()) -> Child:
@@ -41,8 +50,7 @@ async def wait_until_ready(service: Child) -> None:
 
 async def run_stack(
     folder: Path,
-    port: int,
-    grpc_port: int,
+    ports: Ports,
     pool: PoolTopics,
     settings: Settings,
     placer_flags: Sequence[str] | None,
@@ -52,9 +60,10 @@ async def run_stack(
     async with AsyncExitStack() as stack:
 
         async def run() -> None:
-            grpc_address = "" if placer_flags is None else f"{HOST}:{free_port(grpc_port)}"
+            grpc_address = "" if placer_flags is None else f"{HOST}:{free_port(ports.grpc)}"
             _lock(folder, stack)
-            broker = Broker(folder, port)
+            page = None if placer_flags is None else stack.enter_context(_page_socket(ports.web))
+            broker = Broker(folder, ports.kafka)
             stack.callback(broker.stop)
             await broker.wait_until_ready()
             cluster, services = broker.cluster, []
@@ -74,6 +83,9 @@ async def run_stack(
             print(
                 f"rackfit is ready: {addresses}. Logs are in {folder}; Ctrl-C stops it.", flush=True
             )
+            if page:
+                url = await stack.enter_async_context(serve_page(cluster, pool, page))
+                print(f"The page is at {url}", flush=True)
             await _watch(broker, services)
 
         running, stopped = asyncio.create_task(run()), asyncio.create_task(stop.wait())
@@ -82,6 +94,13 @@ async def run_stack(
         running.cancel()
         with suppress(asyncio.CancelledError):
             await running
+
+
+def _page_socket(port: int | None) -> socket.socket:
+    if port is None:
+        with suppress(RackfitError):
+            return listen(str(_WEB_PORT))
+    return listen(str(port or 0))
 
 
 def _lock(folder: Path, stack: AsyncExitStack) -> None:

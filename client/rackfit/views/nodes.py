@@ -35,9 +35,12 @@ class Totals(NamedTuple):
     card_milli_used: dict[str, int]
 
 
-def node_rows(pool: Pool, search: str = "") -> list[NodeRow]:
+def node_rows(pool: Pool) -> list[NodeRow]:
+    return [_row(pool, name) for name in sorted(pool.fleet.by_name)]
+
+
+def matching(rows: list[NodeRow], search: str) -> list[NodeRow]:
     """Those that have each word of `search` in their name, state, models or labels."""
-    rows = [node_row(pool, name) for name in sorted(pool.fleet.by_name)]
     words = search.lower().split()
     return [row for row in rows if all(map(_text(row).__contains__, words))] if words else rows
 
@@ -47,7 +50,7 @@ def _text(row: NodeRow) -> str:
     return " ".join((row.name, row.state, *set(row.card_models), *labels)).lower()
 
 
-def node_row(pool: Pool, name: str) -> NodeRow:
+def _row(pool: Pool, name: str) -> NodeRow:
     node = pool.fleet.by_name[name]
     described, cards = node.description, node.cards
     cpu, memory, _ = described.capacity

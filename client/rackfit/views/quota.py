@@ -1,5 +1,6 @@
 """Each limit of a QoS, with a pool's use beside it."""
 
+import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -40,10 +41,11 @@ def quota_rows(pool: Pool) -> list[LimitRow]:
 
 def _most_used(cap: Cap, pool: Pool, name: str) -> tuple[int, str]:
     group = pool.accounts.get(name) or QosAccount()
+    now_ns = max(pool.now_ns, time.time_ns())  # Budgets run on between events.
     if cap.scope is Scope.GROUP:
-        return limits.used(cap, group, group, pool.now_ns), ""
+        return limits.used(cap, group, group, now_ns), ""
     by_user = (
-        (limits.used(cap, group, each, pool.now_ns), user or "no user")
+        (limits.used(cap, group, each, now_ns), user or "no user")
         for user, each in group.users.items()
     )
     return max(by_user, default=(0, ""))

@@ -18,7 +18,7 @@ _GIB = 1 << 30
 _BAR_CELLS = 20
 
 
-def task_table(rows: Iterable[TaskRow], *, messages: bool = False) -> Table:
+def task_table(rows: Iterable[TaskRow]) -> Table:
     return table(
         ("Place", "Task", "User", "QoS", "State", "For", "Asks", "Where or why"),
         (
@@ -30,7 +30,7 @@ def task_table(rows: Iterable[TaskRow], *, messages: bool = False) -> Table:
                 state_text(State.Value(row.state)),
                 length_text(row.seconds),
                 row.asks,
-                row.where or (f"{row.reason}: {row.message}" if messages else row.reason),
+                row.where or row.reason,
             )
             for row in rows
         ),

@@ -1,5 +1,6 @@
 """The tasks that have not ended: those that wait, in their order, and then those on nodes."""
 
+import time
 from collections.abc import Iterator
 from itertools import islice
 from operator import attrgetter
@@ -85,7 +86,7 @@ class TaskList:
             task.claim.user,
             task.claim.qos,
             State.Name(task.state),
-            max(self._pool.now_ns - task.changed_ns, 0) // SECOND_NS,
+            max(time.time_ns() - task.changed_ns, 0) // SECOND_NS,
             _asks(task.claim.shape),
             where(reply),
             reply.reason,

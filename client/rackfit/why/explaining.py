@@ -63,7 +63,7 @@ def explain_unsent(placer: Placer, wanted: Task, *, with_fixes: bool = True) -> 
     task = copy.pool.tasks.by_name[wanted.name]
     if reply.state == State.REJECTED:
         task.live_claim = claim
-        accounting.count_submitted(copy.pool, claim, 1)
+        accounting.count_submitted(copy.pool, task, 1)
     told = replace(_with_obstacles(told, copy, task, []), limits=uses)
     return _with_fixes(told, placer.pool, records, wanted, breaches) if with_fixes else told
 
