@@ -46,16 +46,13 @@ class Tree:
         return isinstance(self._value, dict) and key in self._value
 
     def items(self) -> list[tuple[str, "Tree"]]:
-        return [(key, self[key]) for key in self._expect(dict, "a mapping")]
+        return [(self._whole(key), self[key]) for key in self._expect(dict, "a mapping")]
 
     @property
     def text(self) -> str:
         if isinstance(self._value, bool):
             return str(self._value).lower()
-        text: str = self._expect(str, "text or a number")
-        if not text.isascii() and re.search("[\ud800-\udfff]", text):
-            raise InvalidInputError(f"{self.where} holds half of a surrogate pair.")
-        return text.strip()
+        return self._whole(self._expect(str, "text or a number")).strip()
 
     def quantity(self) -> Fraction:
         return quantity(self.where, self.text or "0")
@@ -71,6 +68,11 @@ class Tree:
         if not self:
             raise InvalidInputError(f"{self.where} is missing.")
         return self
+
+    def _whole(self, text: str) -> str:
+        if not text.isascii() and re.search("[\ud800-\udfff]", text):
+            raise InvalidInputError(f"{self.where} holds half of a surrogate pair.")
+        return text
 
     def _expect(self, kind: type, described: str) -> Any:
         if not self:
