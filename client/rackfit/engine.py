@@ -1,14 +1,13 @@
 """Both services' cores, wired together in one process with no broker."""
 
-from collections.abc import Callable
-from typing import Final
+from typing import Final, Protocol
 
 from google.protobuf.empty_pb2 import Empty
 from google.protobuf.message import DecodeError
 
-from rackfit.stand_ins import StandIns, script_for
+from rackfit.stand_ins import Scripts, StandIns, scripts_for
 from rackfit_placer.core.placer import Placer
-from rackfit_proto import Event, Outcome, ServerReply, Settings
+from rackfit_proto import Event, Outcome, ServerReply, Settings, Task
 from rackfit_proto.errors import InvalidInputError
 from rackfit_proto.events_pb2 import Snapshot
 from rackfit_proto.units import set_ns, to_ns
@@ -18,7 +17,6 @@ from rackfit_qos.core import ledger
 from rackfit_qos.core.catalogue import CHANGE_EVENTS, Catalogue
 
 POOL: Final = "default"
-AFTER_ALL: Final = 2**64  # The order of what comes last in its instant.
 _OUTCOME_NUMBERS: Final = 2**32
 
 
@@ -28,34 +26,38 @@ def tick_at(time_ns: int) -> Event:
     return event
 
 
-class Engine:
-    def __init__(
-        self, overrides: Settings | None = None, watch: Callable[[ServerReply], None] | None = None
-    ) -> None:
-        """The fields that are present in `overrides` win over a log's own settings.
+class Watcher(Protocol):
+    def arrived(self, task: Task) -> None:
+        """A submit or an adoption made a new task. Its replies follow."""
 
-        `watch` sees each reply while the pool is still at the instant that gave it.
-        """
+    def see(self, reply: ServerReply) -> None:
+        """Called while the pool is still at the instant that gave the reply."""
+
+
+class Engine:
+    def __init__(self, overrides: Settings | None = None) -> None:
+        """The fields that are present in `overrides` win over a log's own settings."""
         self.placer = Placer()
         self.catalogue = Catalogue()
         self.stand_ins = StandIns()
         self.events = 0  # Of the log, with those that its snapshot stands for.
         self._overrides = Settings()
-        self._watch = watch
+        self.watcher: Watcher | None = None  # It gets the replies, and outcomes do not.
         self._ledger: dict[bytes, Usage] = {}
         self.override(overrides or Settings())
 
-    def override(self, settings: Settings) -> list[Outcome]:
-        outcomes = self._place(Event(settings=settings))
-        self._overrides.MergeFrom(settings)
-        return outcomes
+    def override(self, change: Settings) -> None:
+        self._place(Event(settings=change))
+        if change.HasField("pipego"):
+            self._overrides.ClearField("pipego")
+        self._overrides.MergeFrom(change)
 
     def apply(self, event: Event) -> list[Outcome]:
         """Raises `InvalidInputError` for a snapshot that cannot be used, and for nothing else."""
         if event.HasField("snapshot"):
             return self._take_snapshot(event.snapshot)
         self.events += 1
-        if not (self._watch or self.stand_ins.scripts or event.HasField("run")):
+        if not (self.watcher or self.stand_ins.scripts or event.HasField("run")):
             return self.decide(event)
         outcomes = self.catch_up(self.heard_until(event), self.events) + self.decide(event)
         return outcomes + self.catch_up(self.placer.pool.now_ns, self.events)
@@ -81,15 +83,17 @@ class Engine:
             else:
                 return outcomes
 
-    def decide(self, event: Event) -> list[Outcome]:
+    def decide(self, event: Event, scripts: Scripts | None = None) -> list[Outcome]:
         """The event alone: it is not counted, and no stand-in speaks."""
         kind = event.WhichOneof("kind")
         if kind in CHANGE_EVENTS:
             return self._change_catalogue(event)
         if event.HasField("run"):
-            self.stand_ins.scripts[event.submit.spec.task.name] = [script_for(event.run)]
+            scripts = scripts_for(event.run)
         try:
-            outcomes = self._place(self._overridden(event) if kind == "settings" else event)
+            outcomes = self._place(
+                self._overridden(event) if kind == "settings" else event, scripts
+            )
         except InvalidInputError as error:
             return [*self._tick(event), Outcome(event=self._number, refused=str(error))]
         # A journal holds the catalogue's records, and a change made after them must find them.
@@ -137,14 +141,22 @@ class Engine:
     def _tick(self, event: Event) -> list[Outcome]:
         return self._place(Event(time=event.time, tick=Empty()))
 
-    def _place(self, event: Event) -> list[Outcome]:
-        replies = self.placer.apply(event).replies
-        if self._watch or self.stand_ins.scripts:
-            for reply in replies:
-                self.stand_ins.see(reply)
-                if self._watch:
-                    self._watch(reply)
-        return [Outcome(event=self._number, reply=reply) for reply in replies]
+    def _place(self, event: Event, scripts: Scripts | None = None) -> list[Outcome]:
+        tasks, watcher = self.placer.pool.tasks, self.watcher
+        arrivals, replies = tasks.arrivals, self.placer.apply(event).replies
+        if (scripts or watcher) and tasks.arrivals != arrivals:
+            task = event.adopt.task if event.HasField("adopt") else event.submit.spec.task
+            if scripts:
+                self.stand_ins.scripts[task.name] = scripts
+            if watcher:
+                watcher.arrived(task)
+        for reply in replies if self.stand_ins.scripts else ():
+            self.stand_ins.see(reply)
+        if not watcher:
+            return [Outcome(event=self._number, reply=reply) for reply in replies]
+        for reply in replies:
+            watcher.see(reply)
+        return []
 
     def _overridden(self, event: Event) -> Event:
         result = Event(time=event.time, settings=event.settings)

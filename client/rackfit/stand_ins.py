@@ -1,10 +1,9 @@
 """Executors for a replay: each reports what its script says, counted from the task's placement."""
 
 import heapq
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from itertools import count
-from typing import Final, NamedTuple
+from typing import Final, Literal, NamedTuple
 
 from rackfit_proto import Event, Finish, ServerReply, State
 from rackfit_proto.events_pb2 import Run
@@ -16,9 +15,10 @@ _QUEUED, _STOPPING, _SUSPENDED = State.QUEUED, State.STOPPING, State.SUSPENDED
 
 class Report(NamedTuple):
     after_ns: int  # Of running, which a suspension interrupts.
-    order: int = 0  # Among the events of one instant.
-    result: Finish.Result.ValueType | None = None  # None: it is `started`.
-    member: int | None = None  # Only the members on this one's node have ended.
+    order: int  # Among the events of one instant.
+    kind: Literal["started", "finish", "cancel"]
+    result: Finish.Result.ValueType = Finish.SUCCEEDED
+    member: int | None = None  # Only this one has ended.
     paused_ns: int = 0  # How long the task had been suspended by then.
 
 
@@ -31,18 +31,24 @@ class Script:
     on_stop: list[Report] | None = None
 
 
-def script_for(run: Run) -> Script:
-    ends = [Report(run.seconds * SECOND_NS, 0, run.result)] if run.HasField("seconds") else []
-    return Script([Report(0), *ends])
+# By attempt. The one under `ANY_ATTEMPT` serves for the rest.
+Scripts = Mapping[int, Script]
+ANY_ATTEMPT: Final = 0
+STARTS: Final = Report(0, 0, "started")
+_STOPS: Final = Report(0, 0, "finish", Finish.STOPPED)
+
+
+def scripts_for(run: Run) -> Scripts:
+    ends = Report(run.seconds * SECOND_NS, 0, "finish", run.result)
+    return {ANY_ATTEMPT: Script([STARTS, ends] if run.HasField("seconds") else [STARTS])}
 
 
 class Stint:
     """One attempt's time on its nodes, as its replies tell it."""
 
-    __slots__ = ("attempt", "nodes", "paused_ns", "placed_ns", "stopped_after_ns", "suspended_ns")
+    __slots__ = ("nodes", "paused_ns", "placed_ns", "stopped_after_ns", "suspended_ns")
 
     def __init__(self, reply: ServerReply) -> None:
-        self.attempt = reply.attempt
         self.nodes = [placement.node for placement in reply.placements]
         self.placed_ns = to_ns(reply.time)
         self.paused_ns = 0
@@ -66,6 +72,7 @@ class Stint:
         return changed
 
     def due_ns(self, report: Report) -> int | None:
+        """A suspended task makes only the reports that it made while suspended before."""
         if self.suspended_ns is None:
             return self.placed_ns + self.paused_ns + report.after_ns
         if report.after_ns == self.ran_ns(0) and report.paused_ns >= self.paused_ns:
@@ -79,16 +86,15 @@ class _Playing:
     script: Script
     left: list[Report]
     ticket: int = -1  # Of its one entry in the heap that counts.
-    ended_on: frozenset[str] = frozenset()
+    ended_members: frozenset[int | None] = frozenset()
 
 
 class StandIns:
     def __init__(self) -> None:
-        # By task, one for each attempt; the last serves for any later one.
-        self.scripts: dict[str, Sequence[Script]] = {}
+        self.scripts: dict[str, Scripts] = {}  # By task.
         self._playing: dict[str, _Playing] = {}
         self._heap: list[tuple[int, int, int, str]] = []
-        self._tickets = count()
+        self._tickets = 0
 
     def see(self, reply: ServerReply) -> None:
         name = reply.task
@@ -96,20 +102,19 @@ class StandIns:
             return
         if reply.state not in HOLDING:
             self._playing.pop(name, None)
-            if reply.state not in (_QUEUED, State.REJECTED):
+            if reply.state != _QUEUED:
                 del self.scripts[name]
             return
         playing = self._playing.get(name)
         if playing is None:
-            scripts = self.scripts[name]
-            script = scripts[min(reply.attempt, len(scripts)) - 1]
+            script = self.scripts[name].get(reply.attempt) or self.scripts[name][ANY_ATTEMPT]
             playing = self._playing[name] = _Playing(Stint(reply), script, list(script.reports))
             self._schedule(name, playing)
         was_stopping = playing.stint.stopped_after_ns is not None
         if playing.stint.see(reply):
             if (since_ns := playing.stint.stopped_after_ns) is not None and not was_stopping:
                 on_stop = playing.script.on_stop
-                for each in [Report(0, 0, Finish.STOPPED)] if on_stop is None else on_stop:
+                for each in [_STOPS] if on_stop is None else on_stop:
                     playing.left.append(each._replace(after_ns=since_ns + each.after_ns))
                 playing.left.sort(key=lambda report: report[:2])
             self._schedule(name, playing)
@@ -130,23 +135,20 @@ class StandIns:
         report = playing.left.pop(0)
         self._schedule(name, playing)
         set_ns(event.time, due_ns)
-        if report.result is None:
-            event.started.task = name
-            return event
-        event.finish.task, event.finish.result = name, report.result
+        getattr(event, report.kind).task = name
+        if report.result:
+            event.finish.result = report.result
         if report.member is not None:
             nodes = playing.stint.nodes
             event.finish.node = nodes[report.member]
-            # Members that now share a node must not end with the first of them.
-            if report.result == Finish.SUCCEEDED and {*playing.ended_on, event.finish.node} >= {
-                *nodes
-            }:
+            playing.ended_members |= {report.member}
+            beside = {index for index, node in enumerate(nodes) if node == event.finish.node}
+            # A report ends every member on its node, so it waits for the last of them.
+            if not report.result and not beside <= playing.ended_members:
                 event.tick.SetInParent()
-            else:
-                playing.ended_on |= {event.finish.node}
         return event
 
     def _schedule(self, name: str, playing: _Playing) -> None:
-        playing.ticket = next(self._tickets)
+        playing.ticket = self._tickets = self._tickets + 1
         if playing.left and (due_ns := playing.stint.due_ns(playing.left[0])) is not None:
             heapq.heappush(self._heap, (due_ns, playing.left[0].order, playing.ticket, name))

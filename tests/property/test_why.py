@@ -3,31 +3,16 @@
 import random
 from collections import Counter
 
-from rackfit.engine import Engine
 from rackfit.sacctmgr import fields
 from rackfit.why import explain, explain_unsent, explanation_text
 from rackfit_placer.core.snapshots import records_of
 from rackfit_proto import Event, State, Task
-from tests.property.traffic import random_task, traffic
-from tests.support.events import START_S, add_qos, request
+from tests.property.traffic import random_task
+from tests.support.events import add_qos, request
+from tests.support.replays import replayed, timed_traffic
 
 SEEDS = range(14)
 TASKS_EACH = 4
-
-
-def timed_traffic(rng, length):
-    seconds, events = START_S, []
-    for pause, event in traffic(rng, length):
-        event.time.seconds = seconds = seconds + pause
-        events.append(event)
-    return events
-
-
-def replayed(events):
-    engine = Engine()
-    for event in events:
-        engine.apply(event)
-    return engine
 
 
 def change_task(task, step, value):

@@ -1,9 +1,11 @@
 """The commands that take an event log."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import typer
 
+from rackfit.cli import journal, why
 from rackfit.cli.errors import reporting_errors, with_kafka
 from rackfit.cli.options import (
     AsJson,
@@ -17,27 +19,29 @@ from rackfit.cli.options import (
 
 if TYPE_CHECKING:
     from rackfit_bus.clients import Cluster
+    from rackfit_proto import Outcome
 
 
 @with_pool_options
 def replay(options: PoolOptions, log: Log, as_json: AsJson = False) -> None:
     """Run an event log through both services' logic, with no broker."""
     from rackfit.engine import Engine
-    from rackfit.eventlog import json_line, read_log
+    from rackfit.eventlog import json_line, play_log
 
     engine = Engine(options.settings())
-    outcomes = (outcome for _, event in read_log(log) for outcome in engine.apply(event))
+
+    def play(take: Callable[["Outcome"], object]) -> None:
+        play_log(log, lambda event: [take(outcome) for outcome in engine.apply(event)])
+
     if as_json:
-        for outcome in outcomes:
-            print(json_line(outcome))
+        play(lambda outcome: print(json_line(outcome)))
         return
 
     from rackfit.report import Report
     from rackfit_proto import Event, TaskRef
 
     report = Report()
-    for outcome in outcomes:
-        report.add(outcome)
+    play(report.add)
     for name in report.waiting():
         report.add(engine.apply(Event(status=TaskRef(task=name)))[-1])
     report.show()
@@ -93,5 +97,5 @@ def send(
 
 
 def add_to(app: typer.Typer) -> None:
-    for command in replay, send:
+    for command in replay, send, journal.journal, journal.verify, why.why:
         app.command()(reporting_errors(command))

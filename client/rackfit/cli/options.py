@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import inspect
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -16,13 +17,33 @@ if TYPE_CHECKING:
 
 def option(flag: str, text: str, **details: Any) -> Any:
     variable = "RACKFIT_" + flag.split("/")[0].removeprefix("--").replace("-", "_").upper()
-    return typer.Option(flag, help=text, envvar=variable, **details)
+    return typer.Option(flag, help=text, envvar=variable, show_envvar=False, **details)
 
 
 Log = Annotated[Path, typer.Argument(help="An event log; - is standard input.", metavar="LOG")]
 PoolName = Annotated[str, option("--pool", "The pool.")]
 AsJson = Annotated[bool, option("--json", "Print JSON lines instead of a table.")]
 Timeout = Annotated[float, option("--timeout", "Seconds to wait for an answer.", min=0)]
+Since = Annotated[
+    str | None,
+    option("--since", "A time, such as 2026-03-02T09:00Z, or so long ago: 24h.", metavar="WHEN"),
+]
+Until = Annotated[str | None, option("--until", "Where the period ends.", metavar="WHEN")]
+
+
+def moment(flag: str, text: str | None) -> int | None:
+    from rackfit import periods
+
+    return None if text is None else periods.moment_ns(flag, text, time.time_ns())
+
+
+def period(since: str | None, until: str | None) -> tuple[int | None, int | None]:
+    from rackfit_proto.errors import InvalidInputError
+
+    since_ns, until_ns = moment("--since", since), moment("--until", until)
+    if since_ns is not None and until_ns is not None and until_ns < since_ns:
+        raise InvalidInputError("--until is earlier than --since.")
+    return since_ns, until_ns
 
 
 def _setting(flag: str, text: str, **details: Any) -> Any:
@@ -77,6 +98,10 @@ class PoolOptions:
     start_seconds: Annotated[
         int | None, _count("--start-seconds", "Take back a placement not started in this time.")
     ] = None
+    snapshot_seconds: Annotated[
+        int | None,
+        _count("--snapshot-seconds", "Between the journal's snapshots; 3600 by default."),
+    ] = None
 
     def settings(self) -> "Settings":
         """Only what was given is present."""
@@ -97,6 +122,7 @@ class PoolOptions:
             nodeSilentSeconds=self.node_silent_seconds,
             nodeLostSeconds=self.node_lost_seconds,
             startSeconds=self.start_seconds,
+            snapshotSeconds=self.snapshot_seconds,
         )
         if self.pipego_config:
             from rackfit.pipego_config import read_pipego_config

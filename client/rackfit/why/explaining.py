@@ -27,7 +27,7 @@ _SHOWN_AHEAD: Final = 10
 def explain(placer: Placer, name: str, *, with_fixes: bool = True) -> Explanation:
     """Fixes cost several copies of the pool; the rest costs none."""
     pool, reply = placer.pool, _status(placer, name)
-    told = _told(pool, reply)
+    told = told_by(pool, reply)
     if reply.state != State.QUEUED:
         return told
     task = pool.tasks.by_name[name]
@@ -42,19 +42,19 @@ def explain(placer: Placer, name: str, *, with_fixes: bool = True) -> Explanatio
 
 def explain_unsent(placer: Placer, wanted: Task, *, with_fixes: bool = True) -> Explanation:
     """What sending the task now would lead to."""
-    known = placer.pool.tasks.by_name.get(wanted.name)
-    if known and known.state != State.REJECTED:
-        if known.request == wanted.SerializeToString(deterministic=True):
+    if _status(placer, wanted.name).state not in (State.UNKNOWN, State.REJECTED):
+        # Under a name that is taken, a submit is a repeat or a conflict, and changes nothing.
+        repeat = placer.apply(submit_event(wanted)).replies[-1]
+        if repeat.state != State.CONFLICT:
             return explain(placer, wanted.name, with_fixes=with_fixes)
-        conflict = placer.apply(submit_event(wanted)).replies[-1]
-        return replace(_told(placer.pool, conflict), sent=False, since=None)
+        return replace(told_by(placer.pool, repeat), sent=False)
     records = snapshots.records_of(placer.pool, ended_tasks=False)
     copy = Placer(records)
     replies, answer = copy.apply(submit_event(wanted))
     assert answer
     reply = _status(copy, wanted.name) if answer.state == State.QUEUED else answer
     victims = victims_in(replies, reply.task)
-    told = replace(_told(copy.pool, reply), sent=False, since=None, preempts=victims)
+    told = replace(told_by(copy.pool, reply), sent=False, since=None, preempts=victims)
     if reply.placements or reply.reason == reasons.INVALID_REQUEST:
         return told
     claim = claim_of(wanted)
@@ -76,7 +76,7 @@ def _moment(time: Timestamp) -> str | None:
     return time.ToJsonString() if time.ByteSize() else None
 
 
-def _told(pool: Pool, reply: ServerReply) -> Explanation:
+def told_by(pool: Pool, reply: ServerReply) -> Explanation:
     now = Timestamp()
     set_ns(now, pool.now_ns)
     return Explanation(

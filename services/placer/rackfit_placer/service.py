@@ -11,6 +11,7 @@ from rackfit_bus.service import Service
 from rackfit_bus.topics import PoolTopics
 from rackfit_placer.core import settings, storage
 from rackfit_placer.core.placer import TASK_EVENTS, Placer
+from rackfit_placer.journal import JOURNAL_FORMAT, SNAPSHOT_KEY, Journal
 from rackfit_proto import (
     Event,
     Node,
@@ -22,11 +23,10 @@ from rackfit_proto import (
     State,
 )
 from rackfit_proto.errors import InvalidInputError, quoted
-from rackfit_proto.units import set_ns
+from rackfit_proto.units import INT64_MAX, set_ns
 from rackfit_proto.usage import USAGE_FORMAT, usage_key
 
-JOURNAL_FORMAT: Final = 1
-_JOURNAL_HEADERS: Final = format_headers(JOURNAL_FORMAT)
+_SNAPSHOT_PAUSE_NS: Final = 50_000_000
 _USAGE_HEADERS: Final = format_headers(USAGE_FORMAT)
 _STATE_NAMES: Final = {number: name for name, number in State.items()}
 
@@ -53,7 +53,15 @@ class PlacerMachine:
         self._topics = pool
         self._settings = chosen
         self.placer = Placer(records)
-        self.next_deadline_ns = self.placer.next_deadline_ns
+        self._journal = Journal(pool.journal, self.placer.pool, records)
+        self._now_ns = 0
+
+    def next_deadline_ns(self) -> int | None:
+        """A snapshot is written a little at a time, and must go on in an idle pool too."""
+        deadline_ns = self.placer.next_deadline_ns()
+        if self._journal.snapshot:
+            return min(self._now_ns + _SNAPSHOT_PAUSE_NS, deadline_ns or INT64_MAX)
+        return deadline_ns
 
     def activate(self, now_ns: int, outbox: Outbox) -> None:
         self._apply(Event(activated=Empty()), None, now_ns, outbox)
@@ -73,24 +81,30 @@ class PlacerMachine:
 
     def replay(self, record: Record) -> None:
         check_format(record, JOURNAL_FORMAT)
-        self.placer.apply(record.parse(Event))
+        if record.key != SNAPSHOT_KEY:
+            self.placer.apply(record.parse(Event))
+            self._journal.count += 1
 
     def tick(self, now_ns: int, outbox: Outbox) -> None:
-        self._apply(Event(tick=Empty()), None, now_ns, outbox)
+        self._now_ns = now_ns
+        if (deadline_ns := self.placer.next_deadline_ns()) is not None and deadline_ns <= now_ns:
+            self._apply(Event(tick=Empty()), None, now_ns, outbox)
 
     def end_batch(self, outbox: Outbox) -> Iterable[tuple[str, bytes | None]]:
         for usage in self.placer.take_usage():
             value = usage.SerializeToString()
             outbox.add(self._topics.usage, usage_key(usage), value, _USAGE_HEADERS)
-        return self.placer.take_changes()
+        return self._journal.end_batch(self.placer.take_changes(), outbox)
 
     def _apply(self, event: Event, cause: Record | None, now_ns: int, outbox: Outbox) -> None:
         set_ns(event.time, max(now_ns, self.placer.pool.now_ns))
         replies, answer = self.placer.apply(event)
-        outbox.add(self._topics.journal, None, event.SerializeToString(), _JOURNAL_HEADERS)
+        self._journal.add(event, outbox)
         for reply in replies:
             asked_by = cause if reply is answer else None
             headers = asked_by.echo() if asked_by else ()
+            if self._topics.replies.name not in outbox.records:
+                headers = [*headers, *self._journal.number_header()]
             outbox.add(
                 self._topics.replies, reply.task.encode(), reply.SerializeToString(), headers
             )
@@ -115,6 +129,10 @@ def _request_event(record: Record) -> Event:
     if (kind := event.WhichOneof("kind")) not in TASK_EVENTS:
         raise InvalidInputError(
             f"{record.topic} takes the events {', '.join(TASK_EVENTS)}; this is {kind or 'empty'}."
+        )
+    if event.HasField("run"):
+        raise InvalidInputError(
+            "run is for a replay; a live pool's executors report for themselves."
         )
     return event
 

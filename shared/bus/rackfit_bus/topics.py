@@ -13,6 +13,8 @@ _INPUT: Final = {"message.timestamp.type": "LogAppendTime"}
 _FEED: Final = _INPUT | {"delete.retention.ms": str(30 * 24 * 3600 * 1000)}
 # The cleaner leaves the open segment alone, so its size bounds what a restore reads in vain.
 _STATE: Final = {"segment.bytes": str(64 << 20)}
+# A replay can start from any snapshot, so the journal's oldest records may go.
+_JOURNAL: Final = {"retention.ms": str(35 * 24 * 3600 * 1000)}
 # A compacted topic keeps each deletion for at least so long, and its readers count on that.
 MIN_TOMBSTONE_S: Final = 3600
 
@@ -61,6 +63,5 @@ class PoolTopics:
         self.controls = Topic(f"{prefix}.node-controls", compacted=True, settings=_FEED)
         self.state = Topic(f"{prefix}.state", compacted=True, settings=_STATE)
         self.usage = Topic(f"{prefix}.usage", compacted=True, settings=_STATE)
-        # A replay starts from the journal's first record.
-        self.journal = Topic(f"{prefix}.journal", settings={"retention.ms": "-1"})
+        self.journal = Topic(f"{prefix}.journal", settings=_JOURNAL)
         self.dead_letters = Topic(f"{prefix}.dead-letters")

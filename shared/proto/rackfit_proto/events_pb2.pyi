@@ -449,7 +449,7 @@ class Settings(_message.Message):
     maxTasks: _builtins.int
     """With so many that have not ended, a new one is rejected."""
     snapshotSeconds: _builtins.int
-    """Between the journal's snapshots. 0: an hour."""
+    """Between the journal's snapshots. 0: none."""
     @_builtins.property
     def pipego(self) -> Global___PipegoPlugins: ...
     def __init__(

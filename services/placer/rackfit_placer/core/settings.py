@@ -22,6 +22,7 @@ DEFAULTS: Final = Settings(
     nodeSilentSeconds=0,
     nodeLostSeconds=0,
     startSeconds=0,
+    snapshotSeconds=3600,
 )
 
 

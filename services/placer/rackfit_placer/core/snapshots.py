@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Iterable, Iterator
-from typing import Final, assert_never
+from typing import Final
 
 from rackfit_placer.core import storage
 from rackfit_placer.core.changes import Key, Kind
@@ -12,34 +12,28 @@ from rackfit_proto.events_pb2 import Snapshot
 
 Entry = tuple[str, bytes | None]
 _PART_BYTES: Final = 512 << 10
+# What one step adds to a transaction, so that no request waits long behind it.
+STEP_RECORDS: Final = 1000
+_STEP_BYTES: Final = 1 << 20
 
 
-def all_keys(pool: Pool) -> list[Key]:
-    return [(kind, *names) for kind in Kind for names in _names(pool, kind)]
-
-
-def _names(pool: Pool, kind: Kind) -> Iterable[tuple[str, ...]]:
+def all_keys(pool: Pool) -> Iterator[Key]:
+    """As they are at the call. Copying a dict's keys is all that a large pool pays at once."""
     users = pool.fair_share.users
-    match kind:
-        case Kind.POOL | Kind.MIX | Kind.PRICES:
-            return [()]
-        case Kind.QOS:
-            return zip(pool.rules)
-        case Kind.STATUS:
-            return zip(pool.node_statuses)
-        case Kind.NODE:
-            return zip(pool.node_records)
-        case Kind.TASK:
-            return zip(pool.tasks.by_name)
-        case Kind.SPENT:
-            return zip(pool.accounts)
-        case Kind.SHARE:
-            return ((name, qos) for name, user in users.items() for qos in user.parts)
-        case Kind.RANK:
-            return zip(users)
-        case Kind.USE:
-            return pool.daily_use.rows
-    assert_never(kind)
+    names: dict[Kind, Iterable[tuple[str, ...]]] = {
+        Kind.POOL: [()],
+        Kind.QOS: zip(list(pool.rules)),
+        Kind.STATUS: zip(list(pool.node_statuses)),
+        Kind.NODE: zip(list(pool.node_records)),
+        Kind.TASK: zip(list(pool.tasks.by_name)),
+        Kind.MIX: [()],
+        Kind.PRICES: [()],
+        Kind.SPENT: zip(list(pool.accounts)),
+        Kind.SHARE: [(name, qos) for name, user in users.items() for qos in user.parts],
+        Kind.RANK: zip(list(users)),
+        Kind.USE: list(pool.daily_use.rows),
+    }
+    return ((kind, *each) for kind in Kind for each in names[kind])
 
 
 def records_of(pool: Pool, *, ended_tasks: bool = True) -> dict[str, bytes]:
@@ -68,6 +62,33 @@ def parts_of(
 
 def _checksum(part: Snapshot) -> int:
     return zlib.crc32(b"".join(entry.key.encode() + entry.value for entry in part.entries))
+
+
+class RollingSnapshot:
+    """Taken in steps while the pool goes on. It is of the moment of its last part.
+
+    A record that changes after its turn is written again, and the later one counts.
+    """
+
+    def __init__(self, pool: Pool) -> None:
+        self.done = False
+        self._pool, self._keys, self._next_part = pool, all_keys(pool), 0
+
+    def next_parts(self, changes: Iterable[Entry], events: int) -> list[Snapshot]:
+        """`changes` are all since the last step."""
+        entries, size = list(changes), 0
+        for count, key in enumerate(self._keys, 1):
+            name, value = storage.record_of(self._pool, key)
+            if value is not None:
+                entries.append((name, value))
+                size += len(value)
+            if count == STEP_RECORDS or size > _STEP_BYTES:
+                break
+        else:
+            self.done = True
+        parts = list(parts_of(entries, events, first=self._next_part, last=self.done))
+        self._next_part += len(parts)
+        return parts
 
 
 class Assembly:

@@ -1,0 +1,45 @@
+"""Explaining a task at a moment of a log."""
+
+from dataclasses import replace
+
+from rackfit.engine import Engine, tick_at
+from rackfit.why.explaining import explain, explain_unsent, told_by
+from rackfit.why.explanation import Explanation
+from rackfit_placer.core import snapshots
+from rackfit_placer.core.placer import Placer
+from rackfit_proto import Event, State, Task
+from rackfit_proto.errors import InvalidInputError
+
+
+class Past:
+    def __init__(self, name: str) -> None:
+        self._name, self._engine = name, Engine()
+        self._last: Explanation | None = None  # The pool forgets a task soon after its end.
+        self._rejected: tuple[dict[str, bytes], Task] | None = None
+
+    def take(self, event: Event) -> None:
+        engine = self._engine
+        replies = (each.reply for each in engine.apply(event) if each.reply.task == self._name)
+        for reply in replies:
+            if reply.state == State.REJECTED and event.submit.spec.task.name == self._name:
+                # A rejected task keeps no request, and it left the pool as it found it.
+                records = snapshots.records_of(engine.placer.pool, ended_tasks=False)
+                self._rejected = (
+                    None if event.submit.spec.nodes else (records, event.submit.spec.task)
+                )
+            elif reply.revision and reply.state != State.REJECTED:
+                self._rejected = None
+            if reply.revision:
+                self._last = told_by(engine.placer.pool, reply)
+
+    def explanation(self, at_ns: int | None, *, with_fixes: bool) -> Explanation:
+        if not self._engine.events:
+            raise InvalidInputError("No event is recorded by that moment.")
+        if self._rejected:
+            records, task = self._rejected
+            return replace(explain_unsent(Placer(records), task, with_fixes=with_fixes), sent=True)
+        self.take(tick_at(at_ns or 0))
+        told = explain(self._engine.placer, self._name, with_fixes=with_fixes)
+        return (
+            replace(self._last, time=told.time) if self._last and told.state == "UNKNOWN" else told
+        )

@@ -1,0 +1,29 @@
+"""Logs for tests of replays."""
+
+import gzip
+
+from rackfit.engine import Engine
+from rackfit.eventlog import json_line
+from tests.property.traffic import traffic
+from tests.support.events import START_S
+
+
+def timed_traffic(rng, length):
+    seconds, events = START_S, []
+    for pause, event in traffic(rng, length):
+        event.time.seconds = seconds = seconds + pause
+        events.append(event)
+    return events
+
+
+def replayed(events):
+    engine = Engine()
+    for event in events:
+        engine.apply(event)
+    return engine
+
+
+def write_log(path, events):
+    text = "".join(f"{json_line(event)}\n" for event in events).encode()
+    path.write_bytes(gzip.compress(text) if path.suffix == ".gz" else text)
+    return path
