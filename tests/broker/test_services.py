@@ -55,7 +55,8 @@ def test_only_the_direct_answer_echoes_the_headers(client, placer, name):
     finish = Event(finish={"task": "running"}).SerializeToString()
     client.producer.produce(f"{client.prefix}.requests", finish, headers=headers)
     answer, consequence = client.replies.take(2)
-    assert (answer.key(), answer.headers()) == (b"running", headers[1:])
+    echoed = [header for header in answer.headers() if header[0] != "rackfit-event"]
+    assert (answer.key(), echoed) == (b"running", headers[1:])
     assert (consequence.key(), consequence.headers()) == (b"waiting", None)
 
     placer.stop()

@@ -31,7 +31,7 @@ def import_listing(
     """Print a listing as an event log, and say what could not be carried over.
 
     It reads kubectl's nodes and pods, Akash's inventory, nvidia-smi's CSV, scontrol's nodes,
-    sacctmgr's QoS and the openb traces.
+    sacctmgr's QoS, sacct's jobs and the openb traces.
     """
     from rackfit.eventlog import json_line
     from rackfit.importers import import_files

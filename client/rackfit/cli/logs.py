@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from rackfit.cli import journal, why
+from rackfit.cli import journal, whatif, why
 from rackfit.cli.errors import reporting_errors, with_kafka
 from rackfit.cli.options import (
     AsJson,
@@ -97,5 +97,5 @@ def send(
 
 
 def add_to(app: typer.Typer) -> None:
-    for command in replay, send, journal.journal, journal.verify, why.why:
+    for command in replay, send, journal.journal, journal.verify, whatif.whatif, why.why:
         app.command()(reporting_errors(command))

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from rackfit.cli import whatif
 from rackfit.cli.controls import send_events
 from rackfit.cli.errors import reporting_errors, with_kafka
-from rackfit.cli.options import AsJson, PoolName, Timeout, option, with_cluster
+from rackfit.cli.options import AsJson, PoolName, Timeout, moment, option, with_cluster
 
 if TYPE_CHECKING:
     from rackfit_bus.clients import Cluster
@@ -123,16 +124,33 @@ def apply(
     file: Annotated[Path, typer.Argument(help="A YAML catalogue; - is standard input.")],
     dry_run: Annotated[bool, option("--dry-run", "Show the difference; change nothing.")] = False,
     prune: Annotated[bool, option("--prune", "Delete each QoS that the file lacks.")] = False,
+    since: Annotated[
+        str | None,
+        option(
+            "--since", "With --dry-run: show its effect on the pool since then.", metavar="WHEN"
+        ),
+    ] = None,
+    pool: PoolName = "default",
+    html: whatif.Html = None,
     timeout: Timeout = 60,
 ) -> None:
     """Make each QoS in a file exactly as the file has it."""
     from rackfit.catalogue_file import plan, read_catalogue_file
     from rackfit.terminal import printable
+    from rackfit_proto.errors import InvalidInputError
 
+    since_ns = moment("--since", since)
+    if (since_ns is not None and not dry_run) or (html and since_ns is None):
+        raise InvalidInputError("--since goes with --dry-run, and --html with both.")
+    whatif.check_report_path(html, file)
     wanted = read_catalogue_file(file)
     events, differences = plan(_catalogue(cluster), wanted, prune=prune)
     for line in differences:
         print(printable(line))
+    if since_ns is not None and (events or html):
+        found = whatif.on_journal(cluster, pool, events, since_ns)
+        print()
+        whatif.show(found, html)
     if not dry_run:
         _send(events, cluster, timeout)
     print("No difference." if not events else "Nothing was changed." if dry_run else "Applied.")

@@ -5,7 +5,17 @@ from pathlib import Path
 from typing import Final
 
 from rackfit.files import numbered_lines
-from rackfit.importers import akash, kubernetes, nvidia_smi, openb, pods, sacctmgr, scontrol
+from rackfit.importers import (
+    akash,
+    history,
+    kubernetes,
+    nvidia_smi,
+    openb,
+    pods,
+    sacct,
+    sacctmgr,
+    scontrol,
+)
 from rackfit.importers.documents import read_documents
 from rackfit.importers.listing import Imported, Listing, Options
 from rackfit_placer.core.inventory import describe
@@ -16,7 +26,7 @@ _NO_OPTIONS: Final = Options()
 _KINDS: Final = (
     "`kubectl get nodes` or `pods` with -o json or -o yaml, an Akash provider's inventory or "
     "status, `nvidia-smi --query-gpu` as CSV, `scontrol show nodes`, `sacctmgr show qos` with its "
-    "headings, and the openb CSV files"
+    "headings, `sacct -P`, and the openb CSV files"
 )
 
 
@@ -27,8 +37,10 @@ def import_files(paths: Sequence[Path], options: Options = _NO_OPTIONS) -> Impor
         [event for part in parts for event in part.events],
         [line for part in parts for line in part.left_out],
         [pod for part in parts for pod in part.pods],
+        [job for part in parts for job in part.jobs],
     )
     pods.account_for(whole)
+    history.add_jobs(whole)
     _rename_models(whole, options)
     _check_nodes(whole)
     return whole
@@ -47,7 +59,7 @@ def _import_file(path: Path, options: Options) -> Imported:
     if documents := read_documents(listing):
         imported = kubernetes.read(listing, documents) or akash.read(listing, documents)
     else:
-        readers = scontrol.read, sacctmgr.read, openb.read, nvidia_smi.read
+        readers = scontrol.read, sacct.read, sacctmgr.read, openb.read, nvidia_smi.read
         imported = next(filter(None, (read(listing) for read in readers)), None)
     if imported is None:
         raise InvalidInputError(f"{path} is not a listing that rackfit reads. It reads {_KINDS}.")

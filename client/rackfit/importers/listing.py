@@ -10,6 +10,7 @@ from rackfit_proto import Event
 from rackfit_proto.errors import InvalidInputError
 
 if TYPE_CHECKING:
+    from rackfit.importers.history import Job
     from rackfit.importers.pods import Pod
 
 Line = tuple[int, str]
@@ -44,6 +45,7 @@ class Imported:
     events: list[Event]
     left_out: list[str] = field(default_factory=list)
     pods: list["Pod"] = field(default_factory=list)  # They become events once the nodes are known.
+    jobs: list["Job"] = field(default_factory=list)  # So do these.
 
 
 def counted(number: int, noun: str) -> str:

@@ -1,0 +1,1 @@
+"""Replaying a period with and without a change."""

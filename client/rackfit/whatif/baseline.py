@@ -1,0 +1,150 @@
+"""The first replay: the period as it was. It leaves all that the second needs."""
+
+import copy
+import pickle
+from collections.abc import Iterator, Mapping
+from typing import IO, Any, Final, NamedTuple
+
+from rackfit.engine import Engine, tick_at
+from rackfit.progress import progress
+from rackfit.stand_ins import HOLDING, StandIns
+from rackfit.whatif.change import NODE_EVENTS, node_name
+from rackfit.whatif.recording import Recorder
+from rackfit_placer.core import snapshots
+from rackfit_placer.core.placer import TASK_EVENTS
+from rackfit_proto import Event, Settings, State, Task
+from rackfit_proto.errors import InvalidInputError
+from rackfit_proto.units import set_ns, to_ns
+from rackfit_qos.core.catalogue import Update
+
+LAST_IN_ITS_INSTANT: Final = 2**64
+# Past the log's end no node reports and no executor is heard, and that must not count against them.
+NO_LEASES: Final = Settings(nodeSilentSeconds=0, nodeLostSeconds=0, startSeconds=0)
+_LIVE: Final = HOLDING | {State.QUEUED, State.REJECTED}
+
+
+class Start(NamedTuple):
+    records: Mapping[str, bytes]
+    catalogue: list[Update]
+    stand_ins: StandIns
+
+
+class Fixed(NamedTuple):
+    """An event that comes at its recorded time, whenever tasks start."""
+
+    order: int
+    heard_until_ns: int
+    event: Event
+
+
+class Baseline:
+    def __init__(self, spool: IO[bytes], since_ns: int | None) -> None:
+        """`spool` is a scratch file, so that a long period need not fit in memory."""
+        self._spool, self._since_ns, self._engine = spool, since_ns, Engine()
+        self.start: Start | None = None
+        self.recorder: Recorder
+        self._spooled = 0
+
+    def take(self, event: Event) -> None:
+        engine = self._engine
+        if event.HasField("snapshot") or not (self.start or self._begins_at(event)):
+            engine.apply(event)
+            return
+        engine.events += 1
+        heard_ns = engine.heard_until(event)
+        engine.catch_up(heard_ns, engine.events)
+        kind = event.WhichOneof("kind")
+        if kind in ("submit", "adopt"):
+            self._take_arrival(event, heard_ns)
+        elif kind in ("started", "finish", "cancel", "hold", "release"):
+            self._take_report(kind, event, heard_ns)
+        else:
+            refused = any(each.refused or each.qosResult.error for each in engine.decide(event))
+            if not refused and kind != "status":
+                self._keep(event, heard_ns)
+            if kind in NODE_EVENTS:
+                self.recorder.tally.node_changed(node_name(event))
+
+    def finish(self, until_ns: int | None) -> None:
+        """With no end given, tasks whose durations the log gives are run to their ends."""
+        engine = self._engine
+        if not engine.events:
+            raise InvalidInputError("No event is recorded by the end of that period.")
+        self.take(tick_at(max(until_ns or 0, self._since_ns or 0)))
+        if not self.start:
+            self._begin(engine.placer.pool.now_ns)
+        self.take(Event(settings=NO_LEASES))
+        while due := engine.stand_ins.next_due():
+            if until_ns is not None and due[0] > engine.placer.pool.now_ns:
+                break
+            engine.catch_up(due[0], LAST_IN_ITS_INSTANT)
+        self.recorder.tally.close()
+
+    def fixed_events(self) -> Iterator[Fixed]:
+        self._spool.seek(0)
+        with progress("Replaying with the change", self._spooled) as advance:
+            for _ in range(self._spooled):
+                order, heard_ns, body = pickle.load(self._spool)
+                advance(1)
+                yield Fixed(order, heard_ns, Event.FromString(body))
+
+    def _begins_at(self, event: Event) -> bool:
+        """The period begins at `since`, or later with the first task."""
+        engine, since_ns = self._engine, self._since_ns or 0
+        pool, heard_ns = engine.placer.pool, engine.heard_until(event)
+        if max(to_ns(event.time), pool.now_ns) < since_ns:
+            return False
+        if pool.tasks.by_name or (pool.now_ns < since_ns and pool.fleet.nodes):
+            self._begin(min(max(since_ns, pool.now_ns), heard_ns))
+        elif event.WhichOneof("kind") in ("submit", "adopt"):
+            self._begin(heard_ns)
+        return self.start is not None
+
+    def _begin(self, time_ns: int) -> None:
+        engine = self._engine
+        engine.catch_up(time_ns, engine.events)
+        engine.decide(tick_at(time_ns))
+        records = snapshots.records_of(engine.placer.pool, ended_tasks=False)
+        catalogue: list[Update] = list(engine.catalogue.records.items())
+        self.start = Start(records, catalogue, copy.deepcopy(engine.stand_ins))
+        engine.watcher = self.recorder = Recorder(engine.placer.pool, engine.stand_ins)
+
+    def _take_arrival(self, event: Event, heard_ns: int) -> None:
+        """A repeat or a conflict changed nothing, and must not when tasks end at other times."""
+        tasks = self._engine.placer.pool.tasks
+        arrivals = tasks.arrivals
+        self._engine.decide(event)
+        if tasks.arrivals != arrivals:
+            self._keep(event, heard_ns)
+
+    def _take_report(self, kind: Any, event: Event, heard_ns: int) -> None:
+        engine, told = self._engine, getattr(event, kind)
+        life = self.recorder.tally.followed.get(told.task)
+        task = engine.placer.pool.tasks.by_name.get(told.task)
+        if life and life.state in _LIVE and (not task or told.attempt in (0, task.attempt)):
+            if kind in ("hold", "release"):
+                stays = life.state == State.QUEUED
+            else:
+                stays = not self.recorder.take_report(kind, event, heard_ns, engine.events)
+            if stays:
+                self._keep(event, heard_ns)
+        engine.decide(event)
+
+    def _keep(self, event: Event, heard_ns: int) -> None:
+        """Under the task's key, since two tasks of one name may overlap in the second replay."""
+        kept = Event()
+        kept.CopyFrom(event)
+        set_ns(kept.time, max(heard_ns, to_ns(event.time)))
+        if task := task_in(kept):
+            task.name = self.recorder.tally.followed[task.name].key
+        elif (kind := kept.WhichOneof("kind")) in TASK_EVENTS:
+            told = getattr(kept, kind)
+            told.task, told.attempt = self.recorder.tally.followed[told.task].key, 0
+        pickle.dump((self._engine.events, heard_ns, kept.SerializeToString()), self._spool)
+        self._spooled += 1
+
+
+def task_in(event: Event) -> Task | None:
+    if event.HasField("submit"):
+        return event.submit.spec.task
+    return event.adopt.task if event.HasField("adopt") else None

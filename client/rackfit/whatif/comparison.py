@@ -1,0 +1,159 @@
+"""The two replays' figures, side by side."""
+
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+from operator import attrgetter
+from typing import Any, Final
+
+import numpy as np
+
+from rackfit import periods
+from rackfit.whatif.tally import Life, Tally
+from rackfit_proto import State
+from rackfit_proto.units import MILLI, SECOND_NS, ceil_div
+
+FORMAT: Final = 1
+GAINS, LOSES, MIXED, SAME = "gains", "loses", "mixed", "same"
+_HOUR_NS: Final = 3600 * SECOND_NS
+_BUCKETS: Final = 240
+
+
+@dataclass(frozen=True)
+class Figures:
+    tasks: int
+    rejected: int
+    preempted: int
+    timed_out: int
+    still_waiting: int
+    median_wait_s: float
+    p95_wait_s: float
+    longest_wait_s: float
+    card_hours: float
+    cpu_hours: float
+    card_utilisation: float  # As a fraction of the whole fleet's time, as is the next.
+    cpu_utilisation: float
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    before: Figures
+    after: Figures
+    added_wait_s: float  # In all, over the tasks that both replays accepted.
+    verdict: str
+
+
+@dataclass(frozen=True)
+class Levels:
+    """Means over equal parts of the period."""
+
+    cards: list[float]
+    cpus: list[float]
+    waiting: list[float]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    start_ns: int
+    end_ns: int
+    change: list[str]
+    tasks_changed: int  # They waited, ran or ended otherwise.
+    tasks_moved: int  # They only ran on other nodes.
+    unknown_durations: int
+    total: Row
+    qos: list[Row]
+    users: list[Row]
+    levels: tuple[Levels, Levels]
+
+    @property
+    def different(self) -> bool:
+        return bool(self.tasks_changed or self.tasks_moved) or self.total.before != self.total.after
+
+    def as_dict(self) -> dict[str, Any]:
+        start, end = (periods.as_datetime(ns).isoformat() for ns in (self.start_ns, self.end_ns))
+        fields = {
+            k: v for k, v in asdict(self).items() if k not in ("start_ns", "end_ns", "levels")
+        }
+        return {"format": FORMAT, "start": start, "end": end, "different": self.different, **fields}
+
+
+_outcome: Final = attrgetter("state", "waited_ns", "preempted", "cpu_ns", "card_ns")
+
+
+def compare(before: Tally, after: Tally, change: list[str], unknown_durations: int) -> Comparison:
+    pairs = [(life, after.lives[key]) for key, life in before.lives.items()]
+    alike = [(old, new) for old, new in pairs if _outcome(old) == _outcome(new)]
+    return Comparison(
+        before.start_ns,
+        before.end_ns,
+        change,
+        len(after.lives) - len(alike),
+        sum(old.nodes != new.nodes for old, new in alike),
+        unknown_durations,
+        _row("", before, after, list(after.lives.values())),
+        _rows(before, after, attrgetter("qos")),
+        _rows(before, after, attrgetter("user")),
+        (_levels(before), _levels(after)),
+    )
+
+
+def _rows(before: Tally, after: Tally, group_of: Callable[[Life], str]) -> list[Row]:
+    groups = defaultdict(list)
+    for life in after.lives.values():
+        groups[group_of(life)].append(life)
+    return [_row(name, before, after, groups[name]) for name in sorted(groups)]
+
+
+def _row(name: str, before: Tally, after: Tally, lives: Sequence[Life]) -> Row:
+    pairs = [(before.lives[life.key], life) for life in lives if life.key in before.lives]
+    old = _figures(before, [life for life, _ in pairs])
+    new = _figures(after, lives)
+    added_ns = sum(
+        b.waited_ns - a.waited_ns for a, b in pairs if State.REJECTED not in (a.state, b.state)
+    )
+    worse = (
+        added_ns,
+        new.rejected - old.rejected,
+        new.preempted - old.preempted,
+        new.timed_out - old.timed_out,
+        # A task that is no longer rejected may well wait, and that is no loss.
+        new.still_waiting + new.rejected - old.still_waiting - old.rejected,
+    )
+    verdict = [[SAME, GAINS], [LOSES, MIXED]][max(worse) > 0][min(worse) < 0]
+    return Row(name, old, new, added_ns / SECOND_NS, verdict)
+
+
+def _figures(tally: Tally, lives: Sequence[Life]) -> Figures:
+    states = Counter(life.state for life in lives)
+    waits = sorted(life.waited_ns for life in lives if life.waits and life.state != State.REJECTED)
+    waits = waits or [0]
+    card_ns, cpu_ns = sum(life.card_ns for life in lives), sum(life.cpu_ns for life in lives)
+    return Figures(
+        len(lives),
+        states[State.REJECTED],
+        sum(life.preempted for life in lives),
+        states[State.TIMEOUT],
+        states[State.QUEUED],
+        statistics.median(waits) / SECOND_NS,
+        waits[ceil_div(95 * len(waits), 100) - 1] / SECOND_NS,
+        waits[-1] / SECOND_NS,
+        card_ns / (MILLI * _HOUR_NS),
+        cpu_ns / (MILLI * _HOUR_NS),
+        card_ns / (tally.fleet_card_ns or 1),
+        cpu_ns / (tally.fleet_cpu_ns or 1),
+    )
+
+
+def _levels(tally: Tally) -> Levels:
+    if not tally.levels:
+        return Levels([], [], [])
+    times, *columns = np.array(tally.levels).reshape(-1, 4).T
+    edges = np.linspace(0, times[-1], _BUCKETS + 1)
+    means = []
+    for column, unit in zip(columns, (MILLI, MILLI, 1), strict=True):
+        area = np.cumsum(column * np.diff(times, prepend=0))
+        at_edges = np.interp(edges, np.append(0, times), np.append(0, area))
+        means.append((np.diff(at_edges) / edges[1] / unit).tolist())
+    return Levels(*means)
