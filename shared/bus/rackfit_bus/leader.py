@@ -10,6 +10,7 @@ from aiokafka import AIOKafkaProducer
 from rackfit_bus.clients import REQUEST_TIMEOUT_S
 from rackfit_bus.decider import Decider
 from rackfit_bus.inbox import Inbox
+from rackfit_bus.logs import log_many
 from rackfit_bus.phases import OnPhase, Phase
 from rackfit_bus.records import Record
 from rackfit_bus.service import Service
@@ -75,4 +76,4 @@ class Leader:
             async with asyncio.timeout(REQUEST_TIMEOUT_S + outbox.size / _SLOWEST_BYTES_A_SECOND):
                 await outbox.commit(self._producer)
             if outbox.log_lines:
-                await asyncio.to_thread(outbox.write_log)
+                await asyncio.to_thread(log_many, outbox.log_lines)

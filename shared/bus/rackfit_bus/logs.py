@@ -1,15 +1,44 @@
 """Logs go to standard error: JSON lines, or coloured text on a terminal."""
 
+import json
 import logging
 import sys
+from collections.abc import Iterable
+from typing import Any, Final
 
 import structlog
 from structlog.typing import Processor
 
 from rackfit_bus.clients import KAFKA_FAILURES
 
+Line = tuple[str, str, dict[str, Any]]  # A level, an event and its fields.
+_LEVELS: Final = logging.getLevelNamesMapping()
+_context: Final[dict[str, str]] = {}
+_stamp: Final = structlog.processors.TimeStamper(fmt="iso", utc=True)
+_encode: Final = json.JSONEncoder().encode
+
+
+def log_many(lines: Iterable[Line]) -> None:
+    """As a call of the logger for each, which for a batch's replies costs five times as much."""
+    logger = structlog.get_logger().bind()
+    if sys.stderr.isatty():
+        for level, event, fields in lines:
+            getattr(logger, level)(event, **fields)
+        return
+    common = _stamp(None, "", dict(_context))
+    shown = {name.lower() for name, n in _LEVELS.items() if logger.is_enabled_for(n)}
+    sys.stderr.write(
+        "".join(
+            f"{_encode({**fields, 'event': event, 'level': level, **common})}\n"
+            for level, event, fields in lines
+            if level in shown
+        )
+    )
+    sys.stderr.flush()
+
 
 def configure_logs(level: str, **context: str) -> None:
+    _context.update(context)
     rendering: list[Processor] = (
         [structlog.dev.ConsoleRenderer(repr_native_str=True)]
         if sys.stderr.isatty()
@@ -18,7 +47,7 @@ def configure_logs(level: str, **context: str) -> None:
     stamps: list[Processor] = [
         lambda _logger, _method, line: {**line, **context},
         structlog.processors.add_log_level,
-        structlog.processors.TimeStamper(fmt="iso", utc=True),
+        _stamp,
     ]
     structlog.configure(
         processors=[*stamps, *rendering],

@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-import structlog
 from aiokafka import AIOKafkaProducer
 
+from rackfit_bus.logs import Line
 from rackfit_bus.records import (
     CAUSE,
     CORRELATION_ID,
@@ -29,13 +29,14 @@ class Outbox:
         self.records: defaultdict[str, list[Outgoing]] = defaultdict(list)
         self.size = 0
         # Logged only after the commit, so that the log tells of nothing that did not happen.
-        self.log_lines: list[tuple[str, str, dict[str, Any]]] = []
+        self.log_lines: list[Line] = []
 
     def add(
         self, topic: Topic, key: bytes | None, value: bytes | None, headers: Headers = ()
     ) -> None:
-        record = Outgoing(key, value, headers)
-        if (size := size_of(record)) > MAX_OUTPUT_BYTES:
+        record, size = Outgoing(key, value, headers), len(key or b"") + len(value or b"")
+        # Only a dead letter has large headers, and it was measured with them.
+        if size > MAX_OUTPUT_BYTES // 2 and size_of(record) > MAX_OUTPUT_BYTES:
             raise ValueError(f"a record for {topic.name} is too large to commit")
         self.size += size
         self.records[topic.name].append(record)
@@ -45,11 +46,6 @@ class Outbox:
             fields["correlation_id"] = correlation_id[:_CUT_BYTES].decode(errors="backslashreplace")
         self.log_lines.append((level, event, fields))
 
-    def write_log(self) -> None:
-        logger = structlog.get_logger().bind()
-        for level, event, fields in self.log_lines:
-            getattr(logger, level)(event, **fields)
-
     def dead_letter(self, record: Record, cause: str) -> None:
         source = f"{record.topic}@{record.offset}"
         notes = [(CAUSE, cause.encode()[:_CUT_BYTES]), (SOURCE, source.encode())]
@@ -58,6 +54,7 @@ class Outbox:
             # Compression let it in. The source header says where the whole record is.
             letter = Outgoing((record.key or b"")[:_CUT_BYTES], b"", notes)
         self.add(self._dead_letters, *letter)
+        self.size += size_of(letter._replace(key=None, value=None))
         self.log("dead letter", record, "warning", cause=cause, source=source)
 
     async def commit(self, producer: AIOKafkaProducer) -> None:

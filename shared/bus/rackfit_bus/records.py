@@ -47,7 +47,10 @@ class Record(NamedTuple):
 
     def header(self, name: str) -> bytes | None:
         """Headers may repeat, and the last one counts."""
-        return next((value for key, value in reversed(self.headers) if key == name), None)
+        for key, value in reversed(self.headers):
+            if key == name:
+                return value
+        return None
 
     def echo(self) -> Headers:
         """The headers that the direct answer carries back."""

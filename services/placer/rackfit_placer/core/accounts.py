@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Final
 
-from rackfit_placer.core.meter import Meter
+from rackfit_placer.core.meter import Meter, add_rates
 from rackfit_placer.core.nodes import Seat
 from rackfit_placer.core.tasks import Task
 from rackfit_proto.qos import CARDS, CPU, JOB, MEMORY, NODE, model_resource
@@ -22,7 +22,7 @@ def amounts_held(task: Task, seats: Sequence[Seat] = ()) -> dict[str, int]:
         JOB: 1,
         CPU: shape.cpu * shape.members,
         MEMORY: shape.memory * shape.members,
-        NODE: len({seat.node for seat in seats}),
+        NODE: len(seats) if len(seats) < 2 else len({seat.node for seat in seats}),
     }
     if shape.cards:
         for seat in seats:
@@ -75,14 +75,11 @@ class QosAccount(Account):
         self.users[task.claim.user].hold(seats, amounts, sign)
 
     def spend(self, task: Task, amounts: dict[str, int], sign: int, now_ns: int) -> None:
-        price = sign * self.factor
-        for resource, amount in amounts.items():
-            self.spent[resource].add_rate(price * amount, task.since_ns, now_ns)
+        add_rates(self.spent, amounts, sign * self.factor, task.since_ns, now_ns)
 
     def promise(self, task: Task, amounts: dict[str, int], sign: int) -> None:
         """A promise is a meter that runs down, to reach 0 at the time limit."""
         end_ns = task.since_ns - task.ran_ns + (task.time_limit_s * SECOND_NS or FOREVER_NS)
         price = -sign * self.factor
-        for resource, amount in amounts.items():
-            self.promised[resource].add_rate(price * amount, end_ns, end_ns)
+        add_rates(self.promised, amounts, price, end_ns, end_ns)
         self.users[task.claim.user].promised[CPU].add_rate(price * amounts[CPU], end_ns, end_ns)

@@ -22,7 +22,9 @@ class Allocation(Policy):
         self._most = most
 
     def scores(self, fleet: Fleet, rows: Rows, shape: Shape) -> Table:
-        table = fleet.table
+        return self.scores_in(fleet.table, rows, shape)
+
+    def scores_in(self, table: Table, rows: Rows, shape: Shape) -> Table:
         lefts = {column: left_after(table, rows, shape, column) for column in (CPU, MEMORY)}
         if cards := shape.cards:
             ask: int | Table = cards.cards * cards.milli

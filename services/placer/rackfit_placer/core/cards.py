@@ -71,7 +71,15 @@ CardUse = tuple[int, int]  # Thousandths, and bytes.
 class Cards:
     """One node's cards. Bookings go by index, so they outlive any one description."""
 
-    __slots__ = ("_booked", "_outside", "capacity_milli", "free_memory", "free_milli", "kinds")
+    __slots__ = (
+        "_booked",
+        "_mixed",
+        "_outside",
+        "capacity_milli",
+        "free_memory",
+        "free_milli",
+        "kinds",
+    )
 
     def __init__(self) -> None:
         self._booked: dict[int, CardUse] = {}
@@ -81,6 +89,7 @@ class Cards:
     ) -> None:
         """None stands for a card that is not ours to give."""
         self.kinds = kinds
+        self._mixed = len(set(kinds) - {None}) > 1
         self._outside = outside
         self.capacity_milli = MILLI * (len(kinds) - kinds.count(None) + allocated)
         self.free_milli = [0 if kind is None else MILLI for kind in kinds]
@@ -94,21 +103,17 @@ class Cards:
         """The cards with room for their part of the need, best first."""
         found = []
         judged, good = None, False
+        milli, memory, free_milli = need.milli, need.memory, self.free_milli
         for index, kind in enumerate(self.kinds):
-            if (
-                self.free_milli[index] >= need.milli
-                and self.free_memory[index] >= need.memory
-                and kind
-            ):
+            if free_milli[index] >= milli and self.free_memory[index] >= memory and kind:
                 if kind != judged:  # Most nodes have one kind.
-                    judged, good = (
-                        kind,
-                        need.filter.accepts(kind) and (not allowed or allowed(kind)),
-                    )
+                    judged = kind
+                    good = need.filter.accepts(kind) and (not allowed or allowed(kind))
                 if good:
                     found.append((index, kind))
-        if order and len(found) > 1:
-            found.sort(key=lambda card: order(card[1], self.free_milli[card[0]]))
+        # Idle cards of one kind tie in any order.
+        if order and len(found) > 1 and (milli < MILLI or self._mixed):
+            found.sort(key=lambda card: order(card[1], free_milli[card[0]]))
         return found
 
     def book(self, indexes: Iterable[int], need: CardNeed, sign: int) -> None:

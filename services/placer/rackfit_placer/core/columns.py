@@ -25,11 +25,12 @@ LARGEST_INT64_AMOUNT: Final = 2**52
 
 def free_columns(node: Node) -> tuple[int, ...]:
     cpu, memory, storage = node.free
+    if cpu < 0 or memory < 0 or storage < 0:
+        cpu, memory, storage = max(cpu, 0), max(memory, 0), max(storage, 0)
+    lent_cpu, lent_memory = node.lendable() if any(node.description.lends) else (0, 0)
     milli = node.cards.free_milli or [0]
-    return (
-        *(max(cpu, 0), max(memory, 0), max(storage, 0), sum(milli), *node.lendable()),
-        *(milli.count(MILLI), max(milli), max(node.cards.free_memory or [0])),
-    )
+    idle, roomiest = milli.count(MILLI), max(node.cards.free_memory or [0])
+    return cpu, memory, storage, sum(milli), lent_cpu, lent_memory, idle, max(milli), roomiest
 
 
 def all_columns(node: Node) -> tuple[int, ...]:
@@ -37,8 +38,8 @@ def all_columns(node: Node) -> tuple[int, ...]:
     return *free_columns(node), *node.description.capacity, node.cards.capacity_milli, largest_card
 
 
-def may_fit(table: Table, shape: Shape, mask: Mask) -> Rows:
-    """Every row of `mask` with room. With mixed cards, zones or counters it can be too hopeful."""
+def may_fit(table: Table, shape: Shape, rows: Rows, mask: Mask) -> Rows:
+    """The `rows` within `mask` with room. With mixed cards, zones or counters it is too hopeful."""
     needs = [(CPU, shape.cpu), (MEMORY, shape.memory), (STORAGE, shape.storage)]
     if cards := shape.cards:
         whole = cards.milli == MILLI
@@ -46,13 +47,14 @@ def may_fit(table: Table, shape: Shape, mask: Mask) -> Rows:
             (IDLE_CARDS, cards.cards) if whole else (ROOMIEST_MILLI, cards.milli),
             (ROOMIEST_MEMORY, cards.memory),
         ]
+    fits = mask[rows]
     for column, amount in needs:
         if amount:
-            room = table[column]
+            room = table[column][rows]
             if shape.filter.offline and column <= MEMORY:
-                room = room + table[column + LENT_CPU]
-            mask = mask & (room >= amount)
-    return mask.nonzero()[0]
+                room += table[column + LENT_CPU][rows]
+            fits &= room >= amount
+    return rows[fits]
 
 
 def left_after(table: Table, rows: Rows, shape: Shape, column: int) -> Table:

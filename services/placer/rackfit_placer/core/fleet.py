@@ -1,17 +1,18 @@
 """A set of nodes, and the search for the best of them."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Final
 
 import numpy as np
 
 from rackfit_placer.core import columns
-from rackfit_placer.core.cards import CardKind, CardNeed, CardOrder
+from rackfit_placer.core.cards import CardNeed, CardOrder
+from rackfit_placer.core.census import Census
 from rackfit_placer.core.claims import NodeFilter, Shape
 from rackfit_placer.core.columns import Mask, Rows, Table
 from rackfit_placer.core.inventory import Description
 from rackfit_placer.core.nodes import Node, Seat
+from rackfit_placer.core.twins import Twins
 
 _CACHED_FILTERS: Final = 256
 
@@ -31,11 +32,13 @@ class Fleet:
     def __init__(self, descriptions: Iterable[Description] = ()) -> None:
         self.by_name: dict[str, Node] = {}
         self.nodes: list[Node] = []  # By row.
-        self.card_kinds: Counter[CardKind | None] = Counter()
+        self.census = Census()
+        self.card_kinds = self.census.kinds
         self.changed_rows: set[int] = set()  # For a policy that keeps columns of its own.
         self._table: Table = np.zeros((columns.WIDTH, 16), np.int64)
         self._passing: dict[NodeFilter, Mask] = {}
         self._name_ranks: Rows | None = None
+        self._twins = Twins()
         for description in descriptions:
             self.put(description)
 
@@ -45,9 +48,10 @@ class Fleet:
 
     def put(self, description: Description) -> Node:
         node = self.by_name.get(description.name)
-        self.card_kinds.update(description.cards)
+        if not node or node.description.cards != description.cards:
+            self.census.count_kinds(description.cards, 1)
+            self.census.count_kinds(node.description.cards if node else (), -1)
         if node:
-            self.card_kinds -= Counter(node.description.cards)
             node.redescribe(description)
         else:
             node = self.by_name[description.name] = Node(description, len(self.nodes))
@@ -62,7 +66,9 @@ class Fleet:
     def remove(self, name: str) -> None:
         gone, last = self.by_name.pop(name), self.nodes.pop()
         self._name_ranks = None
-        self.card_kinds -= Counter(gone.description.cards)
+        self.census.remove(gone)
+        self._twins.forget(gone)
+        self._twins.forget(last)
         self.changed_rows.discard(last.row)
         if last is not gone:
             last.row = gone.row
@@ -77,8 +83,8 @@ class Fleet:
 
     def sync(self, node: Node) -> None:
         """After booking on the node itself."""
-        self._table[: columns.CAPACITY, node.row] = columns.free_columns(node)
-        self.changed_rows.add(node.row)
+        free = self._table[: columns.CAPACITY, node.row] = columns.free_columns(node)
+        self._note_change(node, free)
 
     def only(self, names: Iterable[str]) -> Mask:
         mask = np.zeros(len(self.nodes), np.bool_)
@@ -100,14 +106,27 @@ class Fleet:
 
     def ranked(self, shape: Shape, policy: Policy, mask: Mask) -> Iterator[Node]:
         """The nodes of `mask` that may have room, best first. `Node.seat` has the last word."""
-        rows = columns.may_fit(self.table, shape, mask)
+        rows = columns.may_fit(self._table, shape, mask.nonzero()[0], mask)
         if len(rows) < 2:
             yield from (self.nodes[row] for row in rows)
             return
-        order = self.name_ranks()[rows] - policy.scores(self, rows, shape) * len(self.nodes)
+        order = self._order(shape, policy, rows)
         yield self.nodes[rows[order.argmin()]]
         # The first is nearly always taken, so the rest are sorted only when asked for.
         yield from (self.nodes[row] for row in rows[order.argsort()[1:]])
+
+    def first_ranked(self, shape: Shape, policy: Policy, passing: Mask) -> Node | None:
+        """The first of `ranked`, for a shape that tells no twins apart by labels or by name."""
+        rows = self._twins.with_room_for((shape.cards.milli or 1) if shape.cards else 0)
+        rows = columns.may_fit(self._table, shape, rows, passing)
+        if len(rows) < 2:
+            return self.nodes[rows[0]] if len(rows) else None
+        node: Node = self.nodes[rows[self._order(shape, policy, rows).argmin()]]
+        return node
+
+    def _order(self, shape: Shape, policy: Policy, rows: Rows) -> Table:
+        order: Table = self.name_ranks()[rows] - policy.scores(self, rows, shape) * len(self.nodes)
+        return order
 
     def name_ranks(self) -> Rows:
         if self._name_ranks is None:
@@ -120,6 +139,11 @@ class Fleet:
             # Slower, but nothing can wrap.
             self._table = self._table.astype(object, copy=False)
         self._table[:, node.row] = values
-        self.changed_rows.add(node.row)
+        self._note_change(node, values[: columns.CAPACITY])
         for wanted, mask in self._passing.items():
             mask[node.row] = node.passes(wanted)
+
+    def _note_change(self, node: Node, free_columns: tuple[int, ...]) -> None:
+        self.changed_rows.add(node.row)
+        self.census.stale.add(node)
+        self._twins.note(node, free_columns)

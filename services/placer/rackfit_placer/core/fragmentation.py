@@ -49,18 +49,19 @@ class LeastFragmented(Policy):
 
     def scores(self, fleet: Fleet, rows: Rows, shape: Shape) -> Table:
         self._catch_up(fleet)
-        table, card_value = fleet.table, self._card_value[rows]
-        cost = self._value_before[rows]
+        # The arrays are short, so each numpy call costs more than its arithmetic. They are ours,
+        # and are changed in place.
+        table, card_value, cost = fleet.table, self._card_value[rows], self._value_before[rows]
         if need := shape.cards:
             loss, price = self._card_costs(fleet, rows, need)
-            card_value = card_value - loss
-            cost = cost + price
-        cpu, memory = (left_after(table, rows, shape, column) for column in (CPU, MEMORY))
-        cost = cost - self._values(card_value, cpu, memory)
-        if shape.cards:
-            return np.asarray(-cost)
-        # Nodes with no free card all cost nothing, and of those the fullest is best.
-        return np.asarray(_FULLEST.scores(fleet, rows, shape) - 101 * cost)
+            card_value -= loss
+            cost += price
+        cpu, memory = left_after(table, rows, shape, CPU), left_after(table, rows, shape, MEMORY)
+        gain: Table = self._values(card_value, cpu, memory) - cost
+        if not shape.cards:
+            # Nodes with no free card all cost nothing, and of those the fullest is best.
+            gain = _FULLEST.scores(fleet, rows, shape) + 101 * gain
+        return gain
 
     def _values(self, card_value: Table, cpu: Table, memory: Table) -> Table:
         """What a node's cards are worth, less what its CPU and memory could not feed."""
@@ -69,8 +70,9 @@ class LeastFragmented(Policy):
             np.minimum(cpu, LARGEST_AMOUNT) * WHOLE_CARD // prices.cpu_per_card,
             memory // MIB * WHOLE_CARD // prices.memory_per_card,
         )
-        short = np.maximum(card_value - fed, 0)
-        return np.asarray(card_value - short * short // (2 * card_value + 1))
+        short = card_value - np.minimum(fed, card_value)
+        values: Table = card_value - short * short // (card_value + card_value + 1)
+        return values
 
     def _value(self, card_value: int, cpu: int, memory: int) -> int:
         """`_values` for one node, at a tenth of the cost."""
@@ -85,7 +87,8 @@ class LeastFragmented(Policy):
         """The value that each node's best cards would lose, and the price of their model."""
         charge: int | Table = need.cards * need.milli
         if need.milli == MILLI:
-            loss = np.full(len(rows), need.cards * WHOLE_CARD)
+            loss: Table = np.empty(len(rows), np.int64)
+            loss.fill(need.cards * WHOLE_CARD)
         elif need.memory:
             sizes = fleet.table[LARGEST_CARD][rows]
             charge = (-(-MILLI * need.memory // sizes)).astype(np.intp)
@@ -94,7 +97,8 @@ class LeastFragmented(Policy):
             # Both were rounded against it, so a card that seems one short may have room.
             loss = np.where(free + 1 >= charge, losses, _NO_ROOM).min(axis=0)
         else:
-            loss = self._losses(need.milli).take(self._card_free).min(axis=0)[rows]
+            losses = self._losses(need.milli).take(self._card_free.take(rows, axis=1))
+            loss = np.minimum.reduce(losses)
         models = self._model[rows]
         price = self._model_prices[models] * charge
         if self._any_mixed:

@@ -6,7 +6,7 @@ from typing import Final
 
 import numpy as np
 
-from rackfit_placer.core.cards import CardNeed
+from rackfit_placer.core.cards import CardKind, CardNeed
 from rackfit_placer.core.claims import Shape
 from rackfit_placer.core.columns import Table
 from rackfit_placer.core.fleet import Fleet
@@ -23,6 +23,7 @@ LARGEST_AMOUNT: Final = 2**40
 _LARGEST_ASK: Final = 2**30
 _MODEL_SETS: Final = 64
 _MODELS_IN_A_SET: Final = 16
+_CACHED_NEEDS: Final = 4096
 _TIGHTENING, _TIGHTEST = 1000, 50
 
 _FREE: Final = np.arange(MILLI)
@@ -54,6 +55,8 @@ class Prices:
 class Learned:
     def __init__(self) -> None:
         self.prices = Prices()
+        self._edition = 0  # Of the census that `_demands` were worked out from.
+        self._demands: dict[CardNeed, tuple[int, tuple[str, ...]]] = {}
         self.load_mix(state_pb2.Mix(next_freeze=1).SerializeToString())
 
     def load_prices(self, value: bytes) -> None:
@@ -113,19 +116,16 @@ class Learned:
             self._waited += _ONE * shape.members * shape.cards.cards * MILLI
 
     def _count_cards(self, need: CardNeed, weight: int, fleet: Fleet) -> None:
-        present = [kind for kind in fleet.card_kinds if kind]
-        usable = [kind for kind in present if need.filter.accepts(kind)]
-        if not usable:
-            return
-        # A share by memory counts as what it is on the commonest card that can take it.
-        milli = need.charge(max(usable, key=lambda kind: (fleet.card_kinds[kind], kind)))
+        if self._edition != fleet.census.edition or len(self._demands) > _CACHED_NEEDS:
+            self._edition, self._demands = fleet.census.edition, {}
+        milli, models = self._demands.get(need) or self._demands.setdefault(
+            need, _demand_of(need, fleet.card_kinds)
+        )
         self._demand += weight * milli
-        if milli < MILLI:
+        if 0 < milli < MILLI:
             self._shares[milli] += weight
-        if len(usable) < len(present):
-            models = {kind.model for kind in usable}
-            if len(models) <= _MODELS_IN_A_SET and any(k.model not in models for k in present):
-                self._pinned[tuple(sorted(models))] += weight * milli
+        if models:
+            self._pinned[models] += weight * milli
 
     def _freeze(self, fleet: Fleet) -> None:
         free_space = [*self._free_space_values().tolist(), WHOLE_CARD]
@@ -157,10 +157,8 @@ class Learned:
         if not self._pinned:
             return {}
         supply: Counter[str] = Counter()
-        for node in fleet.nodes:
-            for kind, free in zip(node.cards.kinds, node.cards.free_milli, strict=True):
-                if free and kind:
-                    supply[kind.model] += free_space[free]
+        for (model, free), count in fleet.census.free_cards().items():
+            supply[model] += count * free_space[free]
         pressure: Counter[str] = Counter()
         for models, demand in self._pinned.items():
             theirs = WHOLE_CARD + sum(supply[model] for model in models)
@@ -176,3 +174,15 @@ class Learned:
         self._shares = +Counter({size: n * _KEPT // _OF for size, n in self._shares.items()})
         largest = sorted(self._pinned.items(), key=lambda item: (-item[1], item[0]))[:_MODEL_SETS]
         self._pinned = +Counter({models: demand * _KEPT // _OF for models, demand in largest})
+
+
+def _demand_of(need: CardNeed, present: Mapping[CardKind, int]) -> tuple[int, tuple[str, ...]]:
+    """The thousandths of a card that it counts as, and the models that it is pinned to, if any."""
+    usable = [kind for kind in present if need.filter.accepts(kind)]
+    if not usable:
+        return 0, ()
+    # A share by memory counts as what it is on the commonest card that can take it.
+    milli = need.charge(max(usable, key=lambda kind: (present[kind], kind)))
+    models = {kind.model for kind in usable}
+    pinned = len(models) <= _MODELS_IN_A_SET and any(k.model not in models for k in present)
+    return milli, tuple(sorted(models)) if pinned else ()

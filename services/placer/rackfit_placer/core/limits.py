@@ -1,6 +1,7 @@
 """Holding one claim against a QoS's limits."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from rackfit_placer.core.accounts import FACTOR_UNIT, FOREVER_NS, Account, QosAccount
@@ -27,6 +28,30 @@ class Assessment(NamedTuple):
     # The first limit that stops it wherever it goes, and those ahead of it that narrow where.
     breach: Breach | None = None
     narrowing: Sequence[tuple[Breach, Allowance]] = ()
+
+
+class _Asks(dict[str, tuple[int, int]]):
+    """The least and the most of each resource that any placement of a shape would take."""
+
+    def __init__(self, shape: Shape) -> None:
+        members, cards = shape.members, shape.cards
+        cpu, memory = shape.cpu * members, shape.memory * members
+        card_count = members * cards.cards if cards else 0
+        milli = cards.milli if cards else 0
+        self._models = cards.filter.models if cards else frozenset()
+        self[qos.JOB] = 1, 1
+        self[qos.CPU], self[qos.MEMORY] = (cpu, cpu), (memory, memory)
+        self[qos.NODE] = members if shape.distinct_nodes else 1, members
+        self[qos.CARDS] = card_count * (milli or 1), card_count * (milli or MILLI)
+
+    def __missing__(self, cards_of_a_model: str) -> tuple[int, int]:
+        if self._models and cards_of_a_model.partition(":")[2] not in self._models:
+            return 0, 0
+        least, most = self[qos.CARDS]
+        return least if len(self._models) == 1 else 0, most
+
+
+_asks_of = lru_cache(maxsize=4096)(_Asks)
 
 
 def used(cap: Cap, group: QosAccount, account: Account, now_ns: int) -> int:
@@ -64,14 +89,14 @@ def _assess(
     *,
     safe: bool,
 ) -> Assessment:
-    asks = _asks(claim.shape)
-    time_limit_s = claim.time_limit_s or _default_time_limit_s(rules, claim.shape, asks)
+    asks = _asks_of(claim.shape)
+    time_limit_s = claim.time_limit_s or _default_time_limit_s(rules, asks)
     duration = (time_limit_s * SECOND_NS or FOREVER_NS) * factor
     user = group.users.get(claim.user) or Account()
     narrowing: list[tuple[Breach, Allowance]] = []
     for cap in caps:
         _, resource, value, unit, scope, measure = cap
-        least, most = asks.get(resource) or _model_ask(resource, claim.shape, asks)
+        least, most = asks[resource]
         if not most:
             continue
         account = group if scope is _GROUP else user
@@ -100,34 +125,11 @@ def _assess(
     return Assessment(time_limit_s, None, narrowing)
 
 
-def _asks(shape: Shape) -> dict[str, tuple[int, int]]:
-    """The least and the most of each resource that any placement would take."""
-    members, cards = shape.members, shape.cards
-    cpu, memory = shape.cpu * members, shape.memory * members
-    card_count = members * cards.cards if cards else 0
-    milli = cards.milli if cards else 0
-    return {
-        qos.JOB: (1, 1),
-        qos.CPU: (cpu, cpu),
-        qos.MEMORY: (memory, memory),
-        qos.NODE: (members if shape.distinct_nodes else 1, members),
-        qos.CARDS: (card_count * (milli or 1), card_count * (milli or MILLI)),
-    }
-
-
-def _model_ask(resource: str, shape: Shape, asks: Mapping[str, tuple[int, int]]) -> tuple[int, int]:
-    models = shape.cards.filter.models if shape.cards else ()
-    if models and resource.partition(":")[2] not in models:
-        return 0, 0
-    least, most = asks[qos.CARDS]
-    return least if len(models) == 1 else 0, most
-
-
-def _default_time_limit_s(rules: Rules, shape: Shape, asks: Mapping[str, tuple[int, int]]) -> int:
+def _default_time_limit_s(rules: Rules, asks: _Asks) -> int:
     """The longest that the limits allow, in whole minutes as in Slurm if that leaves any."""
     longest = []
     for cap in rules.give_time_limit:
-        least, most = asks.get(cap.resource) or _model_ask(cap.resource, shape, asks)
+        least, most = asks[cap.resource]
         if least and (seconds := cap.value * cap.unit // (most * SECOND_NS * FACTOR_UNIT)):
             longest.append(min(seconds - seconds % 60 or seconds, qos.INFINITE))
     return min(longest, default=0)

@@ -1,6 +1,6 @@
 """One node and what is booked on it. This is the exact rule; the columns only narrow the search."""
 
-from collections.abc import Container
+from collections.abc import Container, Hashable
 from typing import NamedTuple
 
 from rackfit_placer.core.cards import CardOrder, Cards, KindTest, of_one_model
@@ -24,7 +24,17 @@ class Seat(NamedTuple):
 
 
 class Node:
-    __slots__ = ("booked_counters", "cards", "description", "free", "lent", "name", "row", "zones")
+    __slots__ = (
+        "booked_counters",
+        "cards",
+        "description",
+        "free",
+        "lent",
+        "make",
+        "name",
+        "row",
+        "zones",
+    )
 
     def __init__(self, description: Description, row: int) -> None:
         self.name = description.name
@@ -43,6 +53,14 @@ class Node:
         self.description = description
         self.cards.describe(
             description.cards, description.cards_allocated, description.cards_in_use
+        )
+        kinds = frozenset(filter(None, description.cards))
+        # All that policies, and filters without labels, see of a description. Where the cards
+        # differ, it matters which of them is free, so such a node is like no other.
+        self.make: Hashable = (
+            kinds if len(kinds) < 2 else self.name,
+            *(*description.capacity, self.cards.capacity_milli),
+            *(description.closed, description.unschedulable, description.evicting),
         )
         if description.zones and self.zones is None:
             self.zones = Zones()

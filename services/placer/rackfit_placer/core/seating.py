@@ -103,12 +103,14 @@ def find_seats(
     within: Mask | None = None,
 ) -> list[Seat] | None:
     """Nothing stays booked."""
+    whole = within is None
     mask = fleet.passing(shape) if within is None else fleet.passing(shape) & within
     if shape.members == 1:
-        seat = best_seat(fleet, shape, policy, mask, Trial(shape, allowances, guard))
+        trial = Trial(shape, allowances, guard)
+        seat = best_seat(fleet, shape, policy, mask, trial, whole)
         return [seat] if seat else None
     for group in _groups(fleet, shape, policy, mask):
-        seats = _seat_by_policy(fleet, shape, policy, group, Trial(shape, allowances, guard))
+        seats = _seat_by_policy(fleet, shape, policy, group, Trial(shape, allowances, guard), whole)
         if not seats and allowances:
             seats = _seat_thriftily(fleet, shape, policy, group, Trial(shape, allowances, guard))
         if seats:
@@ -125,8 +127,20 @@ def seats_on(node: Node, shape: Shape, allowances: Sequence[Allowance] = ()) -> 
     return trial.seats
 
 
-def best_seat(fleet: Fleet, shape: Shape, policy: Policy, mask: Mask, trial: Trial) -> Seat | None:
-    order = shape.cards and policy.card_order(shape.cards)
+def best_seat(
+    fleet: Fleet, shape: Shape, policy: Policy, mask: Mask, trial: Trial, whole_fleet: bool = False
+) -> Seat | None:
+    """`whole_fleet` says that `mask` is all that pass the shape's filters."""
+    order, wanted = shape.cards and policy.card_order(shape.cards), shape.filter
+    if whole_fleet and not (
+        shape.node_name or wanted.selectors or wanted.labels or wanted.same_label
+    ):
+        # The first nearly always has a seat, and can be found without scoring every node.
+        first = fleet.first_ranked(shape, policy, mask)
+        if first is None:
+            return None
+        if seat := trial.seat_on(first, order):
+            return seat
     for node in fleet.ranked(shape, policy, trial.narrow(fleet, mask)):
         if seat := trial.seat_on(node, order):
             return seat
@@ -147,10 +161,10 @@ def _groups(fleet: Fleet, shape: Shape, policy: Policy, mask: Mask) -> Iterator[
 
 
 def _seat_by_policy(
-    fleet: Fleet, shape: Shape, policy: Policy, mask: Mask, trial: Trial
+    fleet: Fleet, shape: Shape, policy: Policy, mask: Mask, trial: Trial, whole_fleet: bool
 ) -> list[Seat] | None:
     while len(trial.seats) < shape.members:
-        seat = best_seat(fleet, shape, policy, mask, trial)
+        seat = best_seat(fleet, shape, policy, mask, trial, whole_fleet)
         if seat is None:
             break
         trial.take(seat)

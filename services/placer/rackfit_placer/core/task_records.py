@@ -25,22 +25,26 @@ def encode(pool: Pool, name: str) -> TaskState | None:
     state = TaskState(
         **{field: value for field, value in zip(_FIELDS, _values_of(task), strict=True) if value}
     )
-    state.seats.extend(map(_encode_seat, task.seats))
+    for seat in task.seats:
+        _encode_seat(seat, state.seats.add())
     if task.keep:
-        state.kept_seats.extend(map(_encode_seat, task.keep.seats))
+        for seat in task.keep.seats:
+            _encode_seat(seat, state.kept_seats.add())
         state.victims.extend(victim.arrival for victim in task.keep.victims)
     return state
 
 
-def _encode_seat(seat: Seat) -> state_pb2.Seat:
-    stored = state_pb2.Seat(
-        node=seat.node, cards=seat.cards, model=seat.model, card_milli=seat.card_milli
-    )
-    stored.lent_cpu, stored.lent_memory = seat.lent
-    stored.on_zones, stored.lost, stored.done = seat.zones is not None, seat.lost, seat.done
-    for share in seat.zones or ():
-        stored.zones.add(**share._asdict())
-    return stored
+def _encode_seat(seat: Seat, stored: state_pb2.Seat) -> None:
+    """Setting a field costs more than testing it, and most seats use few."""
+    stored.node = seat.node
+    if seat.cards:
+        stored.cards.extend(seat.cards)
+        stored.model, stored.card_milli = seat.model, seat.card_milli
+    if any(seat.lent) or seat.lost or seat.done or seat.zones is not None:
+        stored.lent_cpu, stored.lent_memory = seat.lent
+        stored.on_zones, stored.lost, stored.done = seat.zones is not None, seat.lost, seat.done
+        for share in seat.zones or ():
+            stored.zones.add(**share._asdict())
 
 
 def _seat(stored: state_pb2.Seat) -> Seat:

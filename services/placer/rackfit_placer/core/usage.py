@@ -7,7 +7,7 @@ from rackfit_placer.core.meter import Meter
 from rackfit_placer.core.tasks import Task
 from rackfit_proto.scheduler_pb2 import SUSPENDED
 from rackfit_proto.units import DAY_NS
-from rackfit_proto.usage_pb2 import Tally, Usage
+from rackfit_proto.usage_pb2 import Usage
 
 RowKey = tuple[str, str, str]
 Row = tuple[Meter, Meter, Meter]  # CPU, memory, cards.
@@ -54,16 +54,8 @@ class DailyUse:
 
 def _report(key: RowKey, row: Row, at_ns: int, *, closing: bool = False) -> Usage:
     qos, user, model = key
-    cpu, memory, cards = (
-        Tally(total=str(meter.at(at_ns)), held="0" if closing else str(meter.rate)) for meter in row
-    )
-    return Usage(
-        qos=qos,
-        user=user,
-        model=model,
-        day=at_ns // DAY_NS - closing,
-        asOfNs=at_ns,
-        milliCPU=cpu,
-        memory=memory,
-        milliCards=cards,
-    )
+    usage = Usage(qos=qos, user=user, model=model, day=at_ns // DAY_NS - closing, asOfNs=at_ns)
+    # Filled in place: a nested message that is passed in is built, and then copied.
+    for tally, meter in zip((usage.milliCPU, usage.memory, usage.milliCards), row, strict=True):
+        tally.total, tally.held = str(meter.at(at_ns)), "0" if closing else str(meter.rate)
+    return usage
