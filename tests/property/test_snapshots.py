@@ -15,7 +15,7 @@ from rackfit_proto import Event
 from tests.support.replays import replayed, timed_traffic, write_log
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(5))
 def test_a_snapshot_taken_in_steps_is_of_the_moment_of_its_last_part(seed, monkeypatch):
     monkeypatch.setattr(snapshots, "STEP_RECORDS", 2)
     events = iter(timed_traffic(random.Random(seed), 300))

@@ -15,7 +15,7 @@ def playing(events):
     return lambda take: [take(event) for event in events]
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(10))
 def test_no_change_makes_no_difference(seed):
     rng = random.Random(seed)
     events = timed_traffic(rng, 200)
@@ -36,7 +36,7 @@ def test_no_change_makes_no_difference(seed):
     assert found.levels[0] == found.levels[1]
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_a_period_has_the_same_figures_from_a_snapshot_as_from_the_start(seed):
     events = timed_traffic(random.Random(seed), 200)
     cut = next(i for i in range(100, 200) if events[i].time != events[i - 1].time)

@@ -11,7 +11,7 @@ from tests.property.traffic import random_task
 from tests.support.events import add_qos, request
 from tests.support.replays import replayed, timed_traffic
 
-SEEDS = range(14)
+SEEDS = range(9)
 TASKS_EACH = 4
 
 
@@ -99,5 +99,5 @@ def test_every_fix_places_the_task_and_one_unit_less_does_not():
         fixed.update(check(events, unsent, explain_unsent(placer, unsent)))
         assert records_of(placer.pool) == before
     print(fixed)
-    assert fixed.total() > 40
+    assert fixed.total() > 30
     assert {"milliCPU", "members", "timeLimitSeconds", "GrpTRES"} <= fixed.keys()

@@ -119,6 +119,8 @@ def test_the_history_replays_on_the_sites_own_nodes_and_partitions(cli, tmp_path
         ([row("1_[1-7,9,1...]", "PENDING")], "sacct --array"),
         ([row("1_[0-999999999]", "PENDING")], "limit of 2000000 jobs"),
         ([row("1", held="cpu=many")], "cpu is 'many'"),
+        ([row("1", "DONE")], "State is 'DONE'"),
+        ([row("1.0")], "no job"),
         ([row("total")], "JobID is 'total'"),
     ],
 )

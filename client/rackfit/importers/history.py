@@ -74,13 +74,14 @@ def _events(job: Job, name: str, *, in_partition: bool) -> list[Event]:
 
 def _clear_present_use(imported: Imported, nodes: list[Node]) -> None:
     """What ran when the nodes were listed would otherwise fill them for the whole period."""
-    sizes = [node.ByteSize() for node in nodes]
+    in_use = False
     for node in nodes:
+        in_use |= bool(node.requestedResource.ByteSize() or node.cardsInUse)
         node.ClearField("requestedResource")
         node.ClearField("cardsInUse")
         if node.gpu.quantity.HasField("allocated"):
             node.gpu.quantity.ClearField("allocated")
-    if sizes != [node.ByteSize() for node in nodes]:
+    if in_use:
         imported.left_out.append(
             "The nodes' present use is left out, since the jobs are past ones."
         )

@@ -32,6 +32,11 @@ _RANGE: Final = re.compile(r"([0-9]{1,9})(?:-([0-9]{1,9})(?::([1-9][0-9]{0,8}))?
 _NO_TIME: Final = ("", "unknown", "none")
 _NO_LIMIT: Final = ("", "unlimited", "partition_limit", "invalid")
 _NOT_ENDED: Final = ("PENDING", "RUNNING", "SUSPENDED")
+_STATES: Final = (
+    *_NOT_ENDED,
+    *("COMPLETED", "CANCELLED", "FAILED", "TIMEOUT", "OUT_OF_MEMORY", "NODE_FAIL", "BOOT_FAIL"),
+    *("DEADLINE", "PREEMPTED", "REQUEUED", "RESIZING", "REVOKED"),
+)
 _NOT_RESOURCES: Final = ("billing", "energy")
 _LAST_YEAR: Final = 2099
 
@@ -57,6 +62,8 @@ def read(listing: Listing) -> Imported | None:
             jobs += _jobs(dict(zip(columns, cells, strict=True)), notes, MAX_JOBS - len(jobs))
         except InvalidInputError as error:
             raise listing.fault(number, error) from None
+    if not jobs:
+        raise listing.fault(table.line, "Under it there are only steps, or no job that could run.")
     left_out = [f"{note}: {count}." for note, count in notes.items() if count]
     if not {"reqtres", "alloctres"} & {*columns}:
         left_out.append("With no ReqTRES or AllocTRES, no job asks for cards.")
@@ -86,6 +93,8 @@ def _jobs(row: Row, notes: Counter[str], room: int) -> list[Job]:
     if len(names) > room:
         raise InvalidInputError(f"There are more than the limit of {MAX_JOBS} jobs.")
     state = row.get("state", "").upper().partition(" ")[0].rstrip("+")
+    if state and state not in _STATES:
+        raise InvalidInputError(f"State is {quoted(state)}, not one of {', '.join(_STATES)}.")
     submit_s, eligible_s = _time(row, "Submit"), _time(row, "Eligible")
     start_s, end_s = _time(row, "Start"), _time(row, "End")
     if state in _NOT_ENDED:

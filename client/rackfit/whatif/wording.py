@@ -43,11 +43,11 @@ _IF_ANY: Final = (
 )
 _CARDS: Final = (
     Column("Card-hours", "card_hours", _hours),
-    Column("Of all cards", "card_utilisation", "{:.1%}".format),
+    Column("Card util.", "card_utilisation", "{:.1%}".format),
 )
 _CPUS: Final = (
     Column("CPU-hours", "cpu_hours", _hours),
-    Column("Of all CPUs", "cpu_utilisation", "{:.1%}".format),
+    Column("CPU util.", "cpu_utilisation", "{:.1%}".format),
 )
 
 
@@ -80,14 +80,12 @@ def verdicts(found: Comparison) -> list[tuple[str, str]]:
     """For each verdict that anyone has: who, the most affected first."""
     lines = []
     for verdict in GAINS, LOSES, MIXED:
-        parts = []
-        for noun, rows in ("QoS", found.qos), ("users", found.users):
+        for one, many, rows in ("QoS", "QoS", found.qos), ("user", "users", found.users):
             ranked = sorted(rows, key=lambda row: -abs(row.added_wait_s))
             if named := [_effect(row) for row in ranked if row.verdict == verdict]:
+                noun = one if len(named) == 1 else many
                 more = f" and {len(named) - _NAMED} more" * (len(named) > _NAMED)
-                parts.append(f"{noun} {', '.join(named[:_NAMED])}{more}")
-        if parts:
-            lines.append((verdict, "; ".join(parts)))
+                lines.append((verdict, f"{noun} {', '.join(named[:_NAMED])}{more}"))
     return lines
 
 

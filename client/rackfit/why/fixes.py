@@ -1,6 +1,7 @@
 """The search for the smallest changes that place a task."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
 
 from rackfit.why.explanation import Fix
 from rackfit.why.knobs import Knob
@@ -22,6 +23,14 @@ def find_fixes(trials: Trials, families: Sequence[Sequence[Knob]]) -> Iterator[F
             yield together
     if not found and (together := search.together([k for knobs in families for k in knobs])):
         yield together
+
+
+def _joined(texts: Sequence[str]) -> str:
+    """Such as `ask for 4 cards and 32 CPUs`."""
+    parts = [texts[0]]
+    for before, text in pairwise(texts):
+        parts.append(text.removeprefix("ask for ") if before.startswith("ask for ") else text)
+    return " and ".join(filter(None, (", ".join(parts[:-1]), parts[-1])))
 
 
 class _Search:
@@ -76,7 +85,7 @@ class _Search:
         if not placed or any(self._run(each, fresh=True) for each in nearly):
             return None
         steps = [knob.step(position) for knob, position in positions.items()]
-        return Fix(", and ".join(step.text for step in steps), steps, *placed)
+        return Fix(_joined([step.text for step in steps]), steps, *placed)
 
     def _run(self, positions: Positions, *, fresh: bool = False) -> Placed | None:
         if all(position == knob.present for knob, position in positions.items()):

@@ -80,7 +80,7 @@ def _fixes(told: Explanation) -> Iterator[str]:
         if told.sent and any(step.target == "task" for fix in told.fixes for step in fix.steps):
             yield "To change a task, cancel it and send it under a new name; the trials did."
     elif told.fixes is not None and told.search_complete:
-        yield "No change to the task or to its QoS's limits places it now."
+        yield "No change that was tried, to the task or to its QoS, places it now."
     if not told.search_complete:
         yield "The pool is too large to try every change, so there may be others."
 
