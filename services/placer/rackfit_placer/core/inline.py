@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from functools import partial
 
-from rackfit_placer.core import keys, pipego, reasons, validation
+from rackfit_placer.core import keys, pipego, plain_nodes, reasons, validation
 from rackfit_placer.core.admission import Search
 from rackfit_placer.core.claims import Shape, claim_of
 from rackfit_placer.core.fleet import Fleet
 from rackfit_placer.core.inventory import describe
 from rackfit_placer.core.learning import Learned
 from rackfit_placer.core.nodes import Seat
-from rackfit_placer.core.policies import PIPEGO, POLICIES
+from rackfit_placer.core.policies import ALLOCATIONS, PIPEGO, POLICIES
 from rackfit_placer.core.reasons import Why
 from rackfit_placer.core.replies import reply_without_task, show_seats
 from rackfit_placer.core.seating import Allowance, Trial, find_seats
@@ -35,7 +35,7 @@ def answer(settings: Settings, request: ServerRequest, now_ns: int) -> ServerRep
             seats = [_pipego_seat(settings, request)]
         else:
             shape = claim_of(task).shape
-            seats = search_in(settings, request, shape)(()) or []
+            seats = _seats(settings, request, shape)
             if not seats:
                 why = reasons.no_inline_node(shape)
                 return reply_without_task(task.name, REJECTED, now_ns, why)
@@ -46,6 +46,13 @@ def answer(settings: Settings, request: ServerRequest, now_ns: int) -> ServerRep
     reply.request.CopyFrom(task)
     show_seats(reply, seats, shape and shape.cards, now_ns)
     return reply
+
+
+def _seats(settings: Settings, request: ServerRequest, shape: Shape) -> list[Seat]:
+    _check_node_count(request)
+    policy = ALLOCATIONS.get(settings.inlinePolicy)
+    seats = plain_nodes.seats_among(request.spec, shape, policy) if policy else None
+    return (search_in(settings, request, shape)(()) or []) if seats is None else seats
 
 
 def why_invalid(error: InvalidInputError) -> Why:

@@ -7,8 +7,9 @@ from typing import Final
 import numpy as np
 
 from rackfit_placer.core.claims import Shape
-from rackfit_placer.core.columns import CAPACITY, Rows, Table
+from rackfit_placer.core.columns import CAPACITY, LARGEST_INT64_AMOUNT, Rows, Table
 from rackfit_placer.core.fleet import Fleet, Policy
+from rackfit_placer.core.plain_nodes import read_amounts
 from rackfit_proto.errors import InvalidInputError, quoted
 from rackfit_proto.events_pb2 import PipegoPlugins
 from rackfit_proto.scheduler_pb2 import (
@@ -136,11 +137,13 @@ def choose(plugins: PipegoPlugins, request: ServerRequest) -> str:
     nodes = next(filter(None, passed), None)
     if not nodes:
         raise PipegoError(FAILED_TO_SELECT)
-    capacity = np.array([_triple(node.allocatableResource) for node in nodes], object).T
-    used = np.array([_triple(node.requestedResource) for node in nodes], object).T
-    totals, scored = _totals(plugins, capacity, used, _triple(task.requestedResource))
+    capacity, used = read_amounts(nodes)
+    asks = _triple(task.requestedResource)
+    if max(map(abs, asks)) > LARGEST_INT64_AMOUNT:
+        capacity, used = capacity.astype(object), used.astype(object)
+    totals, scored = _totals(plugins, capacity, used, asks)
     by_name: Counter[str] = Counter()
-    for node, total, counts in zip(nodes, totals.tolist(), scored, strict=True):
+    for node, total, counts in zip(nodes, totals.tolist(), scored.tolist(), strict=True):
         if counts:
             by_name[node.name] += total
     if not by_name:

@@ -13,9 +13,13 @@ from rackfit_proto.events_pb2 import Settings
 LEAST_FRAGMENTED: Final = "least-fragmented"
 PIPEGO: Final = "pipego"
 
+ALLOCATIONS: Final = {
+    "least-allocated": Allocation(most=False),
+    "most-allocated": Allocation(most=True),
+}
 POLICIES: Final[dict[str, Callable[[Settings, Learned], Policy]]] = {
     LEAST_FRAGMENTED: lambda _, learned: LeastFragmented(learned),
-    "least-allocated": lambda *_: Allocation(most=False),
-    "most-allocated": lambda *_: Allocation(most=True),
+    "least-allocated": lambda *_: ALLOCATIONS["least-allocated"],
+    "most-allocated": lambda *_: ALLOCATIONS["most-allocated"],
     PIPEGO: lambda settings, _: Pipego(settings.pipego),
 }

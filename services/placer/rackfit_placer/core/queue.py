@@ -16,11 +16,11 @@ from sortedcontainers import SortedKeyList, SortedList
 from rackfit_placer.core.claims import Claim
 from rackfit_placer.core.deadlines import Deadlines, Due
 from rackfit_placer.core.nodes import Node
+from rackfit_placer.core.room_waiters import Place, RoomWaiters, Want
 from rackfit_placer.core.tasks import Task
 
 # Lower goes first. The task's arrival follows it, so no two lines tie.
 Standing = tuple[int, int]
-Place = tuple[int, int, int]
 
 
 class Hold(NamedTuple):
@@ -28,7 +28,7 @@ class Hold(NamedTuple):
 
     key: Hashable  # Equal for claims that stay stopped as long as this one does.
     signals: tuple[Hashable, ...] = ()
-    wants_room_on: Callable[[Node], bool] | None = None
+    wants_room: Want | None = None
     lifts_ns: int | None = None
     wants_node: Callable[[Node], bool] | None = None  # Asked of a new description, with no tasks.
     contends: bool = False  # It waits for room, and would have it reserved if it were first.
@@ -72,7 +72,7 @@ class Queue:
         self._gates: dict[Hashable, Gate] = {}
         self._numbers = count()
         self._listeners: defaultdict[Hashable, dict[Gate, None]] = defaultdict(dict)
-        self._wanting_room: dict[Gate, Callable[[Node], bool]] = {}
+        self._wanting_room: RoomWaiters[Gate] = RoomWaiters()
         self._wanting_node: dict[Gate, Callable[[Node], bool]] = {}
         self._woken: SortedList[tuple[Place, Gate]] = SortedList()
         self._contending: SortedList[tuple[Place, Gate]] = SortedList()
@@ -149,9 +149,12 @@ class Queue:
             self.wake(gate)
 
     def room_gained(self, node: Node) -> None:
-        for gate, wants_room_on in self._wanting_room.items():
-            if gate.listed != gate.lines[0][0] and wants_room_on(node):
-                self.wake(gate)
+        self._wanting_room.room_gained(node)
+
+    def offer_room(self) -> None:
+        """Wakes the first gate that new room could lift, unless one ahead of it is awake."""
+        if gate := self._wanting_room.next_before(self._woken[0][0] if self._woken else None):
+            self.wake(gate)
 
     def wake(self, gate: Gate) -> None:
         self._list(gate, gate.lines[0][1])
@@ -207,7 +210,7 @@ class Queue:
             self._close(gate, _NOT_JUDGED)
 
     def _lines_changed(self, gate: Gate) -> None:
-        if gate.listed:
+        if gate.listed or (gate.hold.wants_room and self._wanting_room.offering):
             self.wake(gate)
         self._contend(gate)
 
@@ -221,14 +224,10 @@ class Queue:
         gate.hold = hold
         for signal in hold.signals:
             self._listeners[signal][gate] = None
-        for wanting, test in (
-            (self._wanting_room, hold.wants_room_on),
-            (self._wanting_node, hold.wants_node),
-        ):
-            if test:
-                wanting[gate] = test
-            else:
-                wanting.pop(gate, None)
+        if hold.wants_node:
+            self._wanting_node[gate] = hold.wants_node
+        else:
+            self._wanting_node.pop(gate, None)
         self._deadlines.set(Due.GATE, gate.number, hold.lifts_ns, gate)
         self._contend(gate)
 
@@ -238,7 +237,9 @@ class Queue:
             gate.next = line
 
     def _contend(self, gate: Gate) -> None:
-        place = gate.lines[0][0] if gate.hold.contends else None
+        first = gate.lines[0][0] if gate.lines else None
+        self._wanting_room.set(gate, gate.hold.wants_room, first)
+        place = first if gate.hold.contends else None
         gate.contending = _move(self._contending, gate, gate.contending, place)
 
 

@@ -33,6 +33,7 @@ def settle(pool: Pool) -> None:
         if pool.may_resume:
             lifecycle.resume_all(pool)
             continue
+        pool.queue.offer_room()
         reservation.choose_head(pool)
         task = pool.queue.first_woken()
         if task is None:

@@ -1,14 +1,16 @@
 """Starting one task if it can start, by preemption if it may, and else saying what stops it."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from functools import partial
 
 from rackfit_placer.core import admission, backfill, lifecycle, numa, occupancy, reservation
 from rackfit_placer.core.admission import Signal, Verdict, signals_for, suits
 from rackfit_placer.core.backfill import Attempt, Kept, KeptRoom
+from rackfit_placer.core.claims import Shape
 from rackfit_placer.core.pool import Pool
 from rackfit_placer.core.queue import Hold
-from rackfit_placer.core.seating import find_seats
+from rackfit_placer.core.room_waiters import Size, Want
+from rackfit_placer.core.seating import Allowance, find_seats
 from rackfit_placer.core.tasks import Keep, Task
 from rackfit_placer.core.victims import Eviction, choose_victims
 from rackfit_proto.qos import CARDS, NODE
@@ -97,7 +99,7 @@ def hold_for(pool: Pool, task: Task, attempt: Attempt) -> Hold:
     if verdict.hold:
         return _hold_by_limit(pool, task, verdict.hold)
     if task.keep:
-        return Hold(task, (Signal.KEPT_ROOM, Signal.ANY_CHANGE), partial(suits, shape, ()))
+        return Hold(task, (Signal.KEPT_ROOM, Signal.ANY_CHANGE), _wants_seat(shape, ()))
     # Members choose cards and zones one by one, so even less room can lead to a way that works.
     signals: dict[Hashable, None] = {}
     if shape.members > 1 and (verdict.allowances or shape.topology != numa.NONE):
@@ -128,15 +130,19 @@ def hold_for(pool: Pool, task: Task, attempt: Attempt) -> Hold:
     return Hold(
         key,
         tuple(signals),
-        (lambda node: node.passes(shape.filter))
+        Want(Size(shape.filter), lambda node: node.passes(shape.filter))
         if rules.victims
-        else partial(suits, shape, allowances),
+        else _wants_seat(shape, allowances),
         wants_node=partial(suits, shape, ()) if allowances else None,
         contends=contends,
         passable_s=attempt.passable_s,
         by_order=by_order,
         time_limit_s=verdict.assessment.time_limit_s,
     )
+
+
+def _wants_seat(shape: Shape, allowances: Sequence[Allowance]) -> Want:
+    return Want(Size.of(shape), partial(suits, shape, allowances))
 
 
 def _narrowing_signals(task: Task, verdict: Verdict) -> dict[Hashable, None]:
