@@ -90,6 +90,7 @@ def test_every_fix_places_the_task_and_one_unit_less_does_not():
         rng = random.Random(seed)
         events = timed_traffic(rng, 70)
         placer = replayed(events).placer
+        placer.apply(Event(tick={}))  # Any event lets it forget the tasks that are due for that.
         before = records_of(placer.pool)
         waiting = [t for t in placer.pool.tasks.by_name.values() if t.state == State.QUEUED]
         print(f"seed {seed}")

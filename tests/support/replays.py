@@ -7,11 +7,13 @@ from rackfit.eventlog import json_line
 from tests.property.traffic import traffic
 from tests.support.events import START_S
 
+_LONGEST_PAUSE_S = 1500  # With fair share, each minute of a pause is a deadline.
+
 
 def timed_traffic(rng, length):
     seconds, events = START_S, []
     for pause, event in traffic(rng, length):
-        event.time.seconds = seconds = seconds + pause
+        event.time.seconds = seconds = seconds + min(pause, _LONGEST_PAUSE_S)
         events.append(event)
     return events
 
