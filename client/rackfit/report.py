@@ -6,12 +6,11 @@ from typing import Final
 
 from rich.text import Text
 
+from rackfit.reply_text import state_text, where
 from rackfit.terminal import print_table, printable
 from rackfit_proto import Outcome, ServerReply, State
 
 _MAX_ROWS: Final = 100
-_COLOURS: Final = {State.PLACED: "green", State.RUNNING: "green", State.QUEUED: "yellow"}
-_SHOWN_MEMBERS: Final = 4
 
 
 class Report:
@@ -31,7 +30,7 @@ class Report:
         """Their reasons may have changed since their last reply."""
         return [reply.task for reply in self._replies.values() if reply.state == State.QUEUED]
 
-    def show(self) -> None:
+    def show(self, *, even_if_empty: bool = True) -> None:
         replies = list(self._replies.values())
         if replies:
             print_replies(replies[:_MAX_ROWS])
@@ -39,7 +38,8 @@ class Report:
                 print(f"... and {len(replies) - _MAX_ROWS} more; --json prints every outcome.")
             print()
         states = Counter(State.Name(reply.state).lower() for reply in replies)
-        print(f"Tasks: {_counts(states) or 'none'}.")
+        if states or even_if_empty:
+            print(f"Tasks: {_counts(states) or 'none'}.")
         if reasons := Counter(reply.reason for reply in replies if reply.state == State.QUEUED):
             print(f"Waiting for: {_counts(reasons)}.")
         for refusal in self._refusals:
@@ -61,11 +61,5 @@ def _counts(counts: Counter[str]) -> str:
 
 
 def _row(reply: ServerReply) -> tuple[str | Text, ...]:
-    seats = [
-        seat.node + (f" gpu {','.join(map(str, seat.gpus))}" if seat.gpus else "")
-        for seat in reply.placements
-    ]
-    if len(seats) > _SHOWN_MEMBERS:
-        seats[_SHOWN_MEMBERS:] = [f"{len(seats) - _SHOWN_MEMBERS} more"]
-    state = Text(State.Name(reply.state), _COLOURS.get(reply.state, ""))
-    return reply.task, state, "; ".join(seats), ": ".join(filter(None, (reply.reason, reply.error)))
+    why = ": ".join(filter(None, (reply.reason, reply.error)))
+    return reply.task, state_text(reply.state), where(reply), why

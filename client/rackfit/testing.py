@@ -1,20 +1,17 @@
 """For users' own tests: both services' cores in this process, with a clock that the test moves."""
 
-from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any, Final
 
-from rackfit import periods, task_fields
+from rackfit import periods, specs, task_fields
 from rackfit.catalogue_file import plan, read_catalogue_file
 from rackfit.engine import Engine, tick_at
 from rackfit.eventlog import json_line, read_log
-from rackfit.sacctmgr import fields
 from rackfit.why import Explanation, explain
 from rackfit_proto import (
     Event,
     Finish,
-    Node,
     NodeRef,
     ServerReply,
     ServerRequest,
@@ -75,32 +72,16 @@ class Simulation:
         """Fields of `Settings`, such as `policy` or `fairShare`."""
         self.apply(Event(settings=Settings(**settings)))
 
-    def add_node(
-        self,
-        name: str,
-        *,
-        cpus: float = 8,
-        memory: str = "64Gi",
-        gpus: int = 0,
-        gpu_model: str = "",
-        gpu_memory: str = "",
-        labels: Mapping[str, str] | None = None,
-    ) -> None:
-        node = Node(name=name, labels=labels)
-        node.allocatableResource.milliCPU = task_fields.milli(cpus)
-        node.allocatableResource.memory = task_fields.size(memory)
-        for _ in range(gpus):
-            node.gpu.info.add(name=gpu_model, memory_size=gpu_memory)
-        self.apply(Event(node=node))
+    def add_node(self, name: str, *, cpus: float = 8, memory: str = "64Gi", **more: Any) -> None:
+        """`more` is storage, gpus, gpu_model, gpu_memory or labels."""
+        self.apply(Event(node=specs.node(name, cpus=cpus, memory=memory, **more)))
 
     def remove_node(self, name: str) -> None:
         self.apply(Event(removeNode=NodeRef(name=name)))
 
     def set_qos(self, name: str, **settings: object) -> None:
         """Adds or modifies it, in sacctmgr's spellings: `GrpTRES="gres/gpu=8"`."""
-        change = fields.change_from(name, [(k, "=", str(value)) for k, value in settings.items()])
-        fields.override_maps(change)
-        request = AddQosReq(slurmdb_qos_rec=change)
+        request = AddQosReq(slurmdb_qos_rec=specs.qos_change(name, settings))
         known = name.lower() in self._engine.catalogue.records
         self.apply(Event(modifyQos=request) if known else Event(addQos=request))
 

@@ -1,7 +1,8 @@
 """The commands that take an event log."""
 
+from collections import Counter
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Final
 
 import typer
 
@@ -20,6 +21,12 @@ from rackfit.cli.options import (
 if TYPE_CHECKING:
     from rackfit_bus.clients import Cluster
     from rackfit_proto import Outcome
+
+_NOUNS: Final = {
+    "node": "node",
+    "submit": "task",
+    **dict.fromkeys(("addQos", "modifyQos", "deleteQos"), "QoS change"),
+}
 
 
 @with_pool_options
@@ -58,6 +65,7 @@ def send(
     """Produce an event log to a live stack, and show the answers."""
     from rackfit.eventlog import json_line, read_log
     from rackfit.files import at_line
+    from rackfit.importers.listing import counted
     from rackfit.report import Report
     from rackfit.sender import Sender, route
     from rackfit.terminal import notice
@@ -67,12 +75,13 @@ def send(
 
     topics = cluster.pool(pool)
     # The whole log is read first, so that a bad line sends nothing.
-    events = []
+    events, sent = [], Counter[str]()
     for line, event in read_log(log):
         events.append(event)
         try:
             if routed := route(topics, event):
                 check_input(routed[1])
+                sent[_NOUNS.get(event.WhichOneof("kind") or "", "other event")] += 1
             else:
                 kind = event.WhichOneof("kind") or "an empty event"
                 notice(f"Line {line} is not sent: only a replay takes {kind}.")
@@ -91,7 +100,8 @@ def send(
             async for outcome in sender.send(statuses):
                 report.add(outcome)
         if not as_json:
-            report.show()
+            notice(f"Sent {', '.join(counted(n, noun) for noun, n in sent.items()) or 'nothing'}.")
+            report.show(even_if_empty=False)
 
     with_kafka(cluster, run())
 
