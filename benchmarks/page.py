@@ -70,7 +70,7 @@ def main():
     with tempfile.TemporaryDirectory() as scratch, up(scratch) as (_, bootstrap, _):
         for pool, size in SIZES.items():
             with (
-                serving("placer", bootstrap, Path(scratch), "--pool", pool, "--log-level=warning"),
+                serving("placer", bootstrap, Path(scratch), "--pool", pool),
                 rackfit.Client(pool, bootstrap=bootstrap, timeout=300) as client,
                 web(bootstrap, pool, Path(scratch)) as url,
                 browser_page() as page,

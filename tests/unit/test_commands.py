@@ -87,9 +87,7 @@ def test_every_flag_has_a_variable():
         for inner in getattr(command, "commands", {}).values():
             yield from flags(inner)
 
-    # Their switches share their names with other commands' values, or should never be implied.
-    exempt = "acls", "dead-letters", "backup"
-    commands = [v for k, v in typer.main.get_command(app).commands.items() if k not in exempt]
+    commands = typer.main.get_command(app).commands.values()
     found = {each.opts[0]: each.envvar for command in commands for each in flags(command)}
     assert found == {flag: "RACKFIT_" + flag[2:].upper().replace("-", "_") for flag in found}
     assert "--bootstrap" in found

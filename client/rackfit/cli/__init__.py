@@ -8,6 +8,7 @@ import typer
 from rackfit.cli import (
     agent,
     controls,
+    examples,
     help,
     importing,
     logs,
@@ -45,7 +46,7 @@ def _main(
 
 logs.add_to(app)
 services.add_to(app)
-for command in usage.usage, agent.agent:
+for command in usage.usage, agent.agent, examples.examples:
     app.command()(reporting_errors(command))
 app.command("import")(reporting_errors(importing.import_listing))
 app.add_typer(qos.app, name="qos")

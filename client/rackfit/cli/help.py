@@ -31,6 +31,7 @@ GROUPS: Final[dict[str, dict[str, tuple[str, ...]]]] = {
         "import": ("import nodes.json --model NVIDIA-L4=l4",),
     },
     "Logs of events": {
+        "examples": ("examples",),
         "replay": ("replay log.jsonl --policy most-allocated",),
         "send": ("send log.jsonl",),
     },

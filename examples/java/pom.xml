@@ -1,0 +1,62 @@
+<!-- mvn -q compile exec:java -Dexec.args="127.0.0.1:9092 default my-task" -->
+<project>
+  <modelVersion>4.0.0</modelVersion>
+  <groupId>rackfit</groupId>
+  <artifactId>submit-example</artifactId>
+  <version>0</version>
+
+  <properties>
+    <!-- The folder that holds rackfit_proto: here, or site-packages where rackfit is installed. -->
+    <protos>${project.basedir}/../../shared/proto</protos>
+    <protobuf.version>4.36.2</protobuf.version>
+    <exec.mainClass>Submit</exec.mainClass>
+    <maven.compiler.release>17</maven.compiler.release>
+    <project.build.sourceEncoding>UTF-8</project.build.sourceEncoding>
+  </properties>
+
+  <dependencies>
+    <dependency>
+      <groupId>org.apache.kafka</groupId>
+      <artifactId>kafka-clients</artifactId>
+      <version>4.2.1</version>
+    </dependency>
+    <dependency>
+      <groupId>com.google.protobuf</groupId>
+      <artifactId>protobuf-java</artifactId>
+      <version>${protobuf.version}</version>
+    </dependency>
+    <dependency>
+      <groupId>org.slf4j</groupId>
+      <artifactId>slf4j-nop</artifactId>
+      <version>1.7.36</version>
+    </dependency>
+  </dependencies>
+
+  <build>
+    <plugins>
+      <plugin>
+        <groupId>io.github.ascopes</groupId>
+        <artifactId>protobuf-maven-plugin</artifactId>
+        <version>3.10.3</version>
+        <configuration>
+          <protocVersion>${protobuf.version}</protocVersion>
+          <sourceDirectories><sourceDirectory>${protos}</sourceDirectory></sourceDirectories>
+          <includes>
+            <include>rackfit_proto/scheduler.proto</include>
+            <include>rackfit_proto/akash.proto</include>
+          </includes>
+        </configuration>
+        <executions><execution><goals><goal>generate</goal></goals></execution></executions>
+      </plugin>
+      <plugin>
+        <artifactId>maven-compiler-plugin</artifactId>
+        <version>3.13.0</version>
+      </plugin>
+      <plugin>
+        <groupId>org.codehaus.mojo</groupId>
+        <artifactId>exec-maven-plugin</artifactId>
+        <version>3.6.4</version>
+      </plugin>
+    </plugins>
+  </build>
+</project>

@@ -1,0 +1,36 @@
+"""The submitters under examples/, on a real broker."""
+
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+import rackfit
+from tests.support.events import ROOT
+from tests.support.tools import lacks
+
+
+def python(arguments, _folder):
+    return [sys.executable, ROOT / "examples/python/submit.py", *arguments]
+
+
+def java(arguments, folder):
+    maven = shutil.which("mvn") or lacks("Maven")
+    shutil.copytree(ROOT / "examples/java", folder / "java")
+    where = f"--file={folder / 'java'}", f"-Dprotos={ROOT / 'shared/proto'}"
+    return [maven, "-q", "-B", *where, "compile", "exec:java", f"-Dexec.args={' '.join(arguments)}"]
+
+
+@pytest.mark.parametrize("command", [python, java])
+def test_it_waits_and_then_prints_its_card(command, cluster, daily_pool, name, tmp_path):
+    with rackfit.Client(daily_pool, bootstrap=cluster.bootstrap) as client:
+        client.report_nodes(rackfit.node("n1", cpus=8, memory="8Gi", gpus=1))
+        client.submit(rackfit.task(f"{name}-ahead", gpus=1))
+        run = command([cluster.bootstrap, daily_pool, name], tmp_path)
+        with subprocess.Popen(run, stdout=subprocess.PIPE, text=True) as submitter:
+            assert f"{name} waits: There is no room now" in submitter.stdout.readline()
+            client.cancel(f"{name}-ahead")
+            assert f"{name} is on n1, cards [0]\n" in submitter.stdout.read()
+        assert submitter.returncode == 0
+        client.cancel(name)
