@@ -29,7 +29,7 @@ class Client:
     """As `AsyncClient`, with no `await`. It connects when made, and threads may share it."""
 
     def __init__(
-        self, pool: str = "default", *, timeout: float = 60, **connection: Unpack[Connection]
+        self, pool: str | None = None, *, timeout: float = 60, **connection: Unpack[Connection]
     ) -> None:
         self._client = AsyncClient(pool, timeout=timeout, **connection)
         with ExitStack() as stack:

@@ -1,6 +1,7 @@
 """The asyncio client."""
 
 import asyncio
+import os
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
 from contextlib import aclosing
 from pathlib import Path
@@ -58,8 +59,9 @@ class AsyncClient:
     """Use it in `async with`. `timeout` is the seconds that each call waits for its answer."""
 
     def __init__(
-        self, pool: str = "default", *, timeout: float = 60, **connection: Unpack[Connection]
+        self, pool: str | None = None, *, timeout: float = 60, **connection: Unpack[Connection]
     ) -> None:
+        pool = pool or os.environ.get("RACKFIT_POOL") or "default"
         self._attach(find_cluster(**connection), pool, timeout)
 
     @classmethod
@@ -168,6 +170,7 @@ class AsyncClient:
         await self._send(Event(removeNode=NodeRef(name=name)) for name in names)
 
     async def list_qos(self) -> list[Slurmdb_qos_rec]:
+        """The catalogue, with every change that has been answered."""
         return await self._within_timeout(lambda: read_catalogue(self._cluster))
 
     async def add_qos(self, name: str, /, **settings: str | float) -> None:
@@ -179,6 +182,7 @@ class AsyncClient:
         await self._change(Event(modifyQos=AddQosReq(slurmdb_qos_rec=qos_change(name, settings))))
 
     async def delete_qos(self, name: str) -> None:
+        """Its running tasks go on, and its waiting tasks stay."""
         await self._change(Event(deleteQos=DeleteQosReq(names=name)))
 
     async def _send(self, events: Iterable[Event]) -> list[Outcome]:

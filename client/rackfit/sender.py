@@ -13,8 +13,7 @@ from rackfit_bus.clients import KAFKA_FAILURES, Cluster
 from rackfit_bus.records import EVENT_HEADERS, Outgoing, Record
 from rackfit_bus.topics import PoolTopics, Topic
 from rackfit_placer.core.inventory import describe
-from rackfit_placer.core.placer import TASK_EVENTS
-from rackfit_proto import Event, Outcome, QosResult, ServerReply
+from rackfit_proto import Adopt, Event, Finish, Outcome, QosResult, ServerReply, TaskRef
 from rackfit_proto.errors import InvalidInputError, quoted
 from rackfit_qos.core.catalogue import CHANGE_EVENTS
 
@@ -29,7 +28,7 @@ def route(pool: PoolTopics, event: Event) -> tuple[Topic, Outgoing] | None:
     kind = event.WhichOneof("kind")
     if kind == "submit":
         return pool.requests, Outgoing(None, event.submit.SerializeToString())
-    if kind in TASK_EVENTS:
+    if kind and isinstance(getattr(event, kind), TaskRef | Finish | Adopt):
         return pool.requests, Outgoing(None, event.SerializeToString(), EVENT_HEADERS)
     if kind in CHANGE_EVENTS:
         return pool.qos.changes, Outgoing(None, event.SerializeToString())

@@ -4,7 +4,9 @@ import re
 import shlex
 
 import pytest
+import typer
 
+from rackfit.cli import app
 from rackfit.cli.help import GROUPS
 from rackfit.cli.submit import TaskOptions, _tasks
 from rackfit.connection import find_cluster
@@ -16,7 +18,7 @@ from tests.support.events import ROOT
 EXAMPLES = {name: lines for group in GROUPS.values() for name, lines in group.items()}
 
 
-@pytest.mark.parametrize("name", EXAMPLES)
+@pytest.mark.parametrize("name", typer.main.get_command(app).commands)
 def test_the_help_shows_examples_that_parse(cli, name):
     shown = re.sub(r"\s+", " ", cli(name, "--help").stdout)
     for line in EXAMPLES[name]:

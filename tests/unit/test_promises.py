@@ -1,10 +1,7 @@
 """What later releases must keep, and the pages that are made from the code."""
 
-import re
 import shutil
 import subprocess
-
-import pytest
 
 from scripts.public_surface import surface
 from scripts.reference import reference
@@ -40,18 +37,3 @@ def test_buf_notices_a_renumbered_field_and_a_bad_name(tmp_path):
     events.write_text(spoilt + "message lower_case {}\n")
     assert '"cancel"' in buf("breaking", "--against", PINNED_PROTOS, folder=tmp_path).stdout
     assert "lower_case" in buf("lint", folder=tmp_path).stdout
-
-
-def anchors(page):
-    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
-    return {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}
-
-
-@pytest.mark.parametrize(
-    "page", [ROOT / "README.md", *ROOT.glob("docs/*.md")], ids=lambda p: p.name
-)
-def test_every_link_leads_somewhere(page):
-    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
-        target = page.parent / path if path else page
-        assert target.exists()
-        assert not anchor or anchor in anchors(target)

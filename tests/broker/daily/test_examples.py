@@ -1,4 +1,4 @@
-"""The submitters under examples/, on a real broker."""
+"""The submitters under examples/ and in the guide, on a real broker."""
 
 import shutil
 import subprocess
@@ -8,6 +8,7 @@ import pytest
 
 import rackfit
 from tests.support.events import ROOT
+from tests.support.pages import blocks
 from tests.support.tools import lacks
 
 
@@ -34,3 +35,15 @@ def test_it_waits_and_then_prints_its_card(command, cluster, daily_pool, name, t
             assert f"{name} is on n1, cards [0]\n" in submitter.stdout.read()
         assert submitter.returncode == 0
         client.cancel(name)
+
+
+def test_the_guides_python(cluster, daily_pool, monkeypatch, capsys):
+    monkeypatch.setenv("RACKFIT_BOOTSTRAP", cluster.bootstrap)
+    monkeypatch.setenv("RACKFIT_POOL", daily_pool)
+    with rackfit.Client() as client:
+        client.report_nodes(rackfit.node("n1", cpus=8, memory="64Gi", gpus=1))
+    for code in blocks("docs/submitting.md", "python"):
+        exec(code, {})
+    printed = capsys.readouterr().out
+    assert "run it on n1 cards [0]" in printed
+    assert "sweep-7 PLACED n1" in printed
