@@ -1,4 +1,4 @@
-# For `rackfit submit -f`. The fields are that command's flags.
+# For `rackfit submit -f`. The fields are that command's flags, and the QoS is in catalogue.yaml.
 tasks:
   - name: tokenize
     cpus: 4

@@ -5,7 +5,7 @@ from typing import Final
 from rackfit_proto import ServerReply, State
 from rackfit_proto.errors import RackfitError, quoted
 
-_ADVICE: Final = {
+ADVICE: Final = {
     State.REJECTED: "Its name is free, so it can be changed and submitted again.",
     State.CONFLICT: "Give this one another name. An ended task keeps its name for a while.",
     State.UNKNOWN: "Check the name and the pool.",
@@ -20,7 +20,7 @@ class TaskError(RackfitError):
         self.reply = reply
 
     def __str__(self) -> str:
-        parts = f"{state_sentence(self.reply)}.", self.reply.error, _ADVICE.get(self.reply.state)
+        parts = f"{state_sentence(self.reply)}.", self.reply.error, ADVICE.get(self.reply.state)
         return " ".join(filter(None, parts))
 
 

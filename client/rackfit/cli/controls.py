@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 Names = Annotated[list[str], typer.Argument(help="Their names.")]
 _ON_TASKS = {
     "cancel": "Cancel tasks.",
+    "finish": "Report that tasks have succeeded, where no executor does. It frees their nodes.",
     "hold": "Keep waiting tasks from starting. They keep their place.",
     "release": "Let held tasks start.",
 }

@@ -25,12 +25,15 @@ class Status(enum.IntEnum):
 def reporting_errors(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def reporting(**given: Any) -> None:
-        from rackfit_proto.errors import RackfitError
+        from rackfit_proto.errors import InvalidInputError, RackfitError, quoted
 
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")
         try:
-            command(**given)
+            try:
+                command(**given)
+            except UnicodeEncodeError as error:  # A shell passes on any bytes.
+                raise InvalidInputError(f"{quoted(error.object)} is not UTF-8 text.") from None
         except RackfitError as error:
             from rackfit.terminal import notice
 

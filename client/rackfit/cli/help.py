@@ -16,6 +16,7 @@ GROUPS: Final[dict[str, dict[str, tuple[str, ...]]]] = {
         "status": ("status train", "status train --watch --json"),
         "why": ("why train", "why train --at 2026-03-02T09:00Z"),
         "cancel": ("cancel train notebook",),
+        "finish": ("finish train",),
         "hold": ("hold train",),
         "release": ("release train",),
         "queue": ("queue --user vision --only waiting", "queue train --json"),

@@ -53,6 +53,8 @@ class TaskOptions:
 
 
 class _TakesCommand(TyperCommand):
+    allow_extra_args = True
+
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         """Left to the parser, the first word after `--` could be taken for the name."""
         cut = args.index("--") if "--" in args else len(args)
@@ -91,9 +93,13 @@ def submit(
     """Submit a task, or a file of them. Submitting the same one again books nothing twice."""
     from rackfit.cli.controls import show_replies
     from rackfit.client import ENDED, NOT_ACCEPTED, AsyncClient
+    from rackfit.errors import ADVICE
+    from rackfit.terminal import notice
     from rackfit_proto import State
-    from rackfit_proto.errors import InvalidInputError
+    from rackfit_proto.errors import InvalidInputError, quoted
 
+    if context.args:
+        raise InvalidInputError(f"Put -- before a command, such as {quoted(context.args[0])}.")
     if wait_timeout is not None and not (wait or wait_end):
         raise InvalidInputError("--wait-timeout needs --wait or --wait-end.")
     given = {**dataclasses.asdict(fields), "command": context.meta["command"] or None}
@@ -114,6 +120,8 @@ def submit(
             return replies
 
     states = {reply.state for reply in with_kafka(cluster, run())}
+    if State.CONFLICT in states:
+        notice(ADVICE[State.CONFLICT])
     if states & {*NOT_ACCEPTED, *ENDED} - {State.FINISHED}:
         raise typer.Exit(Status.TASK_FAILED)
 

@@ -85,7 +85,9 @@ def test_waiting_and_exit_statuses(run, client, name):
     assert f"'{name}' is still submitted" in late.stderr
     threading.Timer(0.5, client.report_nodes, [rackfit.node(name, cpus=1, memory="1Gi")]).start()
     assert rows(run(*wanted, "--wait", "--json"))[0]["state"] == "PLACED"
-    assert "CONFLICT" in run(*wanted, "--cpus=1", "--wait", status=3).stdout
+    assert "another name" in run(*wanted, "--cpus=1", "--wait", status=3).stderr
+    assert "Put -- before" in run(*wanted, "python", "train.py", status=2).stderr
+    assert "not UTF-8" in run("status", "caf\udce9", status=2).stderr
     assert "REJECTED" in run("submit", "--cpus=9999", "--no-queue", status=3).stdout
     assert "TIMEOUT" in run("submit", "--time-limit=1s", "--wait-end", status=3).stdout
     threading.Timer(1, client.finish, [name]).start()
