@@ -33,7 +33,7 @@ def test_the_commands_in_shell_blocks_parse():
     commands = re.findall(r"(?:^|\| )rackfit ([^|>#\n]+)", text, re.MULTILINE)
     assert len(commands) > 20
     for command in commands:
-        parse(shlex.split(command))
+        parse(shlex.split(re.sub(r"\[[^]]*]", "", command)))  # Less what a synopsis has in [].
 
 
 def test_the_readmes_make_targets_exist():

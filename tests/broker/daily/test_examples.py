@@ -24,7 +24,12 @@ def java(arguments, folder):
 
 
 @pytest.mark.parametrize("command", [python, java])
-def test_it_waits_and_then_prints_its_card(command, cluster, daily_pool, name, tmp_path):
+def test_it_waits_and_then_prints_its_card(
+    command, cluster, daily_pool, name, tmp_path, monkeypatch
+):
+    monkeypatch.setenv(
+        "MAVEN_OPTS", "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC", prepend=" "
+    )  # A quicker start.
     with rackfit.Client(daily_pool, bootstrap=cluster.bootstrap) as client:
         client.report_nodes(rackfit.node("n1", cpus=8, memory="8Gi", gpus=1))
         client.submit(rackfit.task(f"{name}-ahead", gpus=1))
