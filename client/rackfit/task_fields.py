@@ -126,6 +126,9 @@ def task_from(*layers: Mapping[str, Any]) -> Task:
             if sum(_plain(other) == _plain(key) for other in given) > 1:
                 raise InvalidInputError(f"The field {quoted(key)} is given twice.")
             chosen[_SPELLINGS[_plain(key)]] = given[key]
+    filters = sorted(chosen.keys() & {"gpu-model", "min-card-memory"})
+    if filters and not chosen.keys() & {"gpus", "gpu-memory", "resource"}:
+        raise InvalidInputError(f"{filters[0]} needs an amount: give gpus or gpu-memory too.")
     task = Task()
     for name, value in chosen.items():
         try:

@@ -142,7 +142,7 @@ def test_why_answers_for_now_and_for_a_past_moment(history, run):
     assert (then["state"], then["reason"]) == ("QUEUED", "Resources")
     assert "bulk0 is CANCELLED" in run("why", "bulk0").stdout
     assert f"Tasks ahead: {BULK - 2}\n" in run("why", "meanwhile", "--no-fixes").stdout
-    assert run("why", "nobody").exit_code == 1
+    assert run("why", "nobody").exit_code == 2
 
 
 def test_following_the_journal_prints_an_event_as_it_comes(cluster, placer, name):

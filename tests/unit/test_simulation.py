@@ -65,6 +65,7 @@ def test_short_fields_make_a_task_and_a_later_layer_wins():
     [
         ({"memory": "512"}, "memory: '512' needs a unit"),
         ({"gpus": "1.5"}, "gpus: It is a whole number of cards"),
+        ({"gpu_model": "a100"}, "gpu-model needs an amount"),
         ({"colour": "red"}, "no field 'colour'"),
         ({"cpu": 1, "CPUs": 2}, "given twice"),
         ({"label": "rack"}, "KEY=VALUE"),

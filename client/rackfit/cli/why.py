@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from rackfit.cli.errors import with_kafka
+from rackfit.cli.errors import Status, with_kafka
 from rackfit.cli.options import PoolName, moment, option, with_cluster
 
 if TYPE_CHECKING:
@@ -48,4 +48,4 @@ def why(
         told = explain(placer, task, with_fixes=fixes)
     print(json.dumps(told.as_dict()) if as_json else explanation_text(told))
     if told.state == "UNKNOWN":
-        raise typer.Exit(1)
+        raise typer.Exit(Status.BAD_INPUT)
