@@ -21,7 +21,7 @@ lint: .venv/installed-dev
 	$(BIN)/lint-imports
 
 bench: .venv/installed-dev
-	$(BIN)/python -m benchmarks.end_to_end
+	$(BIN)/python -m benchmarks.speed $(BENCH_FLAGS)
 
 chaos: .venv/installed-dev
 	$(BIN)/python -m chaos

@@ -10,28 +10,13 @@ import tempfile
 import time
 from pathlib import Path
 
+from benchmarks.workload import QOS_COUNT, USER_COUNT, catalogue
 from rackfit_proto import State, Task
 from tests.support import workloads
 from tests.support.auditor import Auditor
 from tests.support.client import Client
 from tests.support.events import add_qos, task
 from tests.support.processes import serving, up
-
-QOS_COUNT, USER_COUNT = 50, 1000
-# Every kind of check is made, but none holds a task, so both runs place the same tasks.
-LIMITS = {
-    "Grp_jobs": 5000,
-    "Grp_submit_jobs": 50_000,
-    "Grp_cpus": 50_000,
-    "Grp_nodes": 1000,
-    "Grp_cpu_mins": 10**9,
-    "Grp_cpu_run_mins": 10**9,
-    "Max_jobs_pu": 500,
-    "Max_cpus_pu": 5000,
-    "Max_wall_pj": 24 * 60,
-    "Grp_tres": {"gres/gpu": 2000, "gres/gpu:t4": 1000},
-    "Max_tres_pu": {"gres/gpu": 200},
-}
 
 
 def under_limits(tasks):
@@ -72,7 +57,7 @@ def main():
     rates = {name: [] for name in runs}
     with tempfile.TemporaryDirectory() as scratch, up(scratch) as (_, bootstrap, _):
         with Client(bootstrap) as client:
-            client.change_qos(*(add_qos(f"qos-{n}", **LIMITS) for n in range(QOS_COUNT)))
+            client.change_qos(*catalogue())
         for number in range(arguments.rounds):
             for index, (name, submitted) in enumerate(runs.items()):
                 rate, placed = measure(

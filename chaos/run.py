@@ -11,7 +11,7 @@ from chaos.traffic import Traffic
 from rackfit.local.child import Child
 from rackfit_proto.state_pb2 import Checkpoint
 from tests.support.client import Client
-from tests.support.processes import RACKFIT, wait_for_line
+from tests.support.processes import RACKFIT, rackfit, wait_for_line
 
 SECONDS_A_FAULT = 6  # Each fault's share of the traffic is spread over so long.
 
@@ -72,6 +72,9 @@ class Run:
         deadline = time.monotonic() + 60
         while differences := checker.ledger_differences():
             assert time.monotonic() < deadline, f"the ledger differs at {list(differences)[:5]}"
+        verified = rackfit("verify", *self.connection)
+        assert verified.returncode == 0, verified.stdout + verified.stderr
+        print(verified.stdout.strip())
         assert checker.placements, "nothing was placed"
         assert checker.at_a_limit, "no limit held a task"
         return checker

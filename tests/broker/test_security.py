@@ -14,6 +14,7 @@ from confluent_kafka import KafkaError
 from confluent_kafka.admin import (
     AclBinding,
     AdminClient,
+    NewTopic,
     ScramCredentialInfo,
     ScramMechanism,
     UserScramCredentialUpsertion,
@@ -33,6 +34,7 @@ TOKENS = {access: f"{access}-token-of-the-test" for access in ("read", "submit",
 PLAIN_MODULE = "org.apache.kafka.common.security.plain.PlainLoginModule"
 SCRAM_MODULE = "org.apache.kafka.common.security.scram.ScramLoginModule"
 OAUTH_MODULE = "org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginModule"
+ACL_FLAGS = "--with-grpc", "--pool=default", "--pool=other"
 OPERATIONS = {"DescribeConfigs": "DESCRIBE_CONFIGS"}
 
 
@@ -55,7 +57,8 @@ class Secured:
         broker = self._start_broker()
         stack.callback(broker.kill)
         asyncio.run(broker.wait_until_ready())
-        self._grant(AdminClient({"bootstrap.servers": broker.cluster.bootstrap}))
+        self.admin = AdminClient({"bootstrap.servers": broker.cluster.bootstrap})
+        self._grant(self.admin)
         (folder / "tokens.yaml").write_text(json.dumps({k: [v] for k, v in TOKENS.items()}))
         self.services = {role: self._serve(role, stack) for role in ("qos", "placer")}
 
@@ -104,7 +107,7 @@ class Secured:
                 "ALLOW",
             )
             for role in ROLES
-            for printed in [rackfit("acls", role, "--principal", role, "--with-grpc", "--json")]
+            for printed in [rackfit("acls", role, "--principal", role, "--json", *ACL_FLAGS)]
             for acl in map(json.loads, printed.stdout.splitlines())
             for operation in acl["operations"]
         ]
@@ -174,6 +177,23 @@ def test_a_submitter_cannot_write_changes_state_or_replies(secured, topic):
         )
         submitter.flush()
     assert [error.code() for error in errors] == [KafkaError.TOPIC_AUTHORIZATION_FAILED]
+
+
+def test_a_reply_topic_that_may_not_be_written_is_found_before_any_request(secured, tmp_path):
+    secured.admin.create_topics([NewTopic("theirs", 1, 1)])["theirs"].result()
+    seen = [
+        AclBinding("TOPIC", "theirs", "LITERAL", "User:placer", "*", operation, "ALLOW")
+        for operation in ("DESCRIBE", "DESCRIBE_CONFIGS")
+    ]
+    for done in secured.admin.create_acls(seen).values():
+        done.result()
+    command = [*RACKFIT, "serve", "placer", secured.config("placer"), "--pool=other"]
+    placer = Child("placer", [*command, "--reply-topic=theirs"], tmp_path / "placer.log")
+    try:
+        line = wait_for_line(placer, level="warning", after={"phase": "taking-over"})
+    finally:
+        placer.kill()
+    assert "TopicAuthorizationFailedError({'theirs'})" in line["error"]
 
 
 async def test_oauthbearer_goes_through_a_provider(secured):

@@ -192,7 +192,9 @@ class Simulation:
                 expected += self.audit(event)
         published = new(POOL.replies)
         assert [record.parse(ServerReply) for record in published] == expected
-        self.answered += (int(r.header(CORRELATION_ID)) for r in published if r.headers)
+        self.answered += (
+            int(r.header(CORRELATION_ID)) for r in published if r.header(CORRELATION_ID)
+        )
         assert self.answered == list(range(len(self.answered))), "each is answered once, in order"
 
         self.steady_state.update(self.steady.take_changes())

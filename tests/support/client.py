@@ -18,7 +18,7 @@ WAIT_S = 90
 
 
 class Reader:
-    def __init__(self, bootstrap, topic, *, from_end=False, security=None):
+    def __init__(self, bootstrap, topic, *, from_end=False, security=None, partition=0):
         self._consumer = Consumer(
             {
                 "bootstrap.servers": bootstrap,
@@ -34,9 +34,9 @@ class Reader:
         start = OFFSET_BEGINNING
         if from_end:
             _, start = self._consumer.get_watermark_offsets(
-                TopicPartition(topic, 0, OFFSET_END), WAIT_S
+                TopicPartition(topic, partition, OFFSET_END), WAIT_S
             )
-        self._consumer.assign([TopicPartition(topic, 0, start)])
+        self._consumer.assign([TopicPartition(topic, partition, start)])
         self.close = self._consumer.close
 
     def take(self, count):

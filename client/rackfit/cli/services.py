@@ -105,6 +105,13 @@ def serve(
     skip_lost_input: Annotated[
         bool, option("--skip-lost-input", "Go on though retention deleted unread records.")
     ] = False,
+    reply_topics: Annotated[
+        list[str] | None, option("--reply-topic", "One that kafka_replyTopic may name.")
+    ] = None,
+    metrics: Annotated[
+        str | None,
+        option("--metrics", "Serve /metrics, /healthz and /readyz here.", metavar="[HOST:]PORT"),
+    ] = None,
     log_level: Annotated[Level, option("--log-level", "info logs each reply.")] = Level.info,
 ) -> None:
     """Run one service. The QoS service serves every pool, and has no pool settings."""
@@ -113,29 +120,31 @@ def serve(
     import structlog
 
     from rackfit_bus import process
+    from rackfit_bus.grpc_host import Gateway
     from rackfit_bus.logs import configure_logs
-    from rackfit_bus.loop import Recovery
-    from rackfit_proto.errors import RackfitError
+    from rackfit_bus.loop import LoopOptions
+    from rackfit_proto.errors import InvalidInputError, RackfitError
 
-    recovery = Recovery(failover_seconds, skip_lost_input)
+    if any(name.startswith(f"{cluster.topic_prefix}.") for name in reply_topics or ()):
+        raise InvalidInputError(f"A reply topic's name cannot begin with {cluster.topic_prefix}.")
+    gateway: Gateway
     if role is Role.placer:
         from rackfit_placer.gateway import PlacerGateway
         from rackfit_placer.service import placer_service
 
         topics, settings = cluster.pool(pool), options.settings()
-        configure_logs(log_level, service=role, pool=pool)
+        service, labels = placer_service(topics, settings), {"service": role.value, "pool": pool}
         gateway = PlacerGateway(cluster, topics, settings)
-        serving = process.serve(
-            cluster, placer_service(topics, settings), recovery, gateway, listener
-        )
     else:
         from rackfit_qos.gateway import QosGateway
         from rackfit_qos.service import qos_service
 
-        configure_logs(log_level, service=role)
-        serving = process.serve(
-            cluster, qos_service(cluster.qos), recovery, QosGateway(cluster), listener
-        )
+        service, labels = qos_service(cluster.qos), {"service": role.value}
+        gateway = QosGateway(cluster)
+    configure_logs(log_level, **labels)
+    chosen = LoopOptions(failover_seconds, skip_lost_input, reply_topics or ())
+    doors = process.Doors(listener, metrics)
+    serving = process.serve(cluster, service, chosen, gateway, doors, labels)
     try:
         asyncio.run(serving)
     except RackfitError as error:

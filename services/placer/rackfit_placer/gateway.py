@@ -6,7 +6,7 @@ import grpc
 
 from rackfit_bus.caller import LastingCaller
 from rackfit_bus.clients import Cluster
-from rackfit_bus.grpc_host import Context, through_kafka
+from rackfit_bus.grpc_host import Context, through_kafka, trace_headers
 from rackfit_bus.records import Outgoing
 from rackfit_bus.topics import PoolTopics
 from rackfit_placer.core import inline, settings
@@ -30,5 +30,7 @@ class PlacerGateway(scheduler_pb2_grpc.ServerProtoServicer):
         if inline.books_nothing(request):
             return inline.answer(self._settings, request, time.time_ns())
         async with through_kafka(context):
-            answer = await self._caller.call(Outgoing(None, request.SerializeToString()))
+            answer = await self._caller.call(
+                Outgoing(None, request.SerializeToString(), trace_headers(context))
+            )
         return answer.parse(ServerReply)

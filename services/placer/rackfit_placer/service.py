@@ -7,11 +7,12 @@ from google.protobuf.empty_pb2 import Empty
 
 from rackfit_bus.outbox import Outbox
 from rackfit_bus.records import TYPE, Record, check_format, format_headers
-from rackfit_bus.service import Service
+from rackfit_bus.service import Reading, Service
 from rackfit_bus.topics import PoolTopics
 from rackfit_placer.core import settings, storage
 from rackfit_placer.core.placer import TASK_EVENTS, Placer
 from rackfit_placer.journal import JOURNAL_FORMAT, SNAPSHOT_KEY, Journal
+from rackfit_placer.readings import readings
 from rackfit_proto import (
     Event,
     Node,
@@ -96,6 +97,9 @@ class PlacerMachine:
             outbox.add(self._topics.usage, usage_key(usage), value, _USAGE_HEADERS)
         return self._journal.end_batch(self.placer.take_changes(), outbox)
 
+    def readings(self) -> Iterable[Reading]:
+        return readings(self.placer.pool)
+
     def _apply(self, event: Event, cause: Record | None, now_ns: int, outbox: Outbox) -> None:
         set_ns(event.time, max(now_ns, self.placer.pool.now_ns))
         replies, answer = self.placer.apply(event)
@@ -108,6 +112,8 @@ class PlacerMachine:
             outbox.add(
                 self._topics.replies, reply.task.encode(), reply.SerializeToString(), headers
             )
+            if asked_by and asked_by.headers:
+                outbox.copy_answer(asked_by, self._topics.replies)
             outbox.log(
                 "reply",
                 asked_by,

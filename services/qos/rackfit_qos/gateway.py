@@ -6,7 +6,7 @@ import grpc
 
 from rackfit_bus.caller import LastingCaller
 from rackfit_bus.clients import Cluster
-from rackfit_bus.grpc_host import Context, through_kafka
+from rackfit_bus.grpc_host import Context, through_kafka, trace_headers
 from rackfit_bus.records import Outgoing
 from rackfit_proto import Event, QosResult, Slurmdb_qos_rec, slurm_pb2_grpc
 from rackfit_proto.errors import quoted
@@ -72,7 +72,9 @@ class QosGateway(slurm_pb2_grpc.QosServiceServicer):
 
     async def _change(self, event: Event, done: str, context: Context) -> str:
         async with through_kafka(context):
-            answer = await self._caller.call(Outgoing(None, event.SerializeToString()))
+            answer = await self._caller.call(
+                Outgoing(None, event.SerializeToString(), trace_headers(context))
+            )
         result = answer.parse(QosResult)
         if result.error:
             await context.abort(_STATUSES[result.refusal], result.error)

@@ -5,7 +5,7 @@ from typing import Final
 
 from rackfit_bus.outbox import Outbox
 from rackfit_bus.records import Record, check_format, format_headers
-from rackfit_bus.service import Service
+from rackfit_bus.service import Gauge, Reading, Service
 from rackfit_bus.topics import QosTopics
 from rackfit_proto import Event, QosResult
 from rackfit_proto.errors import InvalidInputError
@@ -15,6 +15,7 @@ from rackfit_proto.usage_pb2 import Usage
 from rackfit_qos.core import catalogue, ledger
 from rackfit_qos.core.catalogue import Catalogue, Update
 
+RECORDS: Final = Gauge("rackfit_qos_records", "In the catalogue.")
 _LEDGER_HEADERS: Final = format_headers(USAGE_FORMAT)
 
 
@@ -45,6 +46,7 @@ class QosMachine:
             result, updates = QosResult(error=str(error), refusal=QosResult.INVALID), []
         self._publish(updates, outbox)
         outbox.add(self._topics.results, record.key, result.SerializeToString(), record.echo())
+        outbox.copy_answer(record, self._topics.results)
         outbox.log("change", record, names=list(result.names), error=result.error)
 
     def replay(self, record: Record) -> None:
@@ -58,6 +60,9 @@ class QosMachine:
 
     def end_batch(self, outbox: Outbox) -> Iterable[tuple[str, bytes | None]]:
         return self._catalogue.take_changes()
+
+    def readings(self) -> Iterable[Reading]:
+        return [Reading(RECORDS, {}, len(self._catalogue.records))]
 
     def _publish(self, updates: Iterable[Update], outbox: Outbox) -> None:
         for name, record in updates:

@@ -41,6 +41,24 @@ async def topic_faults(cluster: Cluster, topics: Sequence[Topic]) -> list[str]:
         return await _all_faults(admin, [topic for topic in topics if topic.name in present])
 
 
+async def check_reply_topics(cluster: Cluster, names: Sequence[str]) -> dict[str, int]:
+    """Gives the number of partitions of each."""
+    if not names:
+        return {}
+    async with cluster.admin() as admin, asyncio.timeout(REQUEST_TIMEOUT_S):
+        for name in set(names) - set(await admin.list_topics()):
+            raise UnsafeTopicError(f"The reply topic {name} does not exist, or may not be seen.")
+        for name, settings in (await _settings(admin, list(names))).items():
+            too_small = int(settings["max.message.bytes"]) < _MIN_MESSAGE_BYTES
+            if too_small or settings["cleanup.policy"] != "delete":
+                raise UnsafeTopicError(
+                    f"The reply topic {name} needs cleanup.policy=delete, and max.message.bytes "
+                    f"of at least {_MIN_MESSAGE_BYTES}."
+                )
+        layouts = await admin.describe_topics(list(names))
+    return {each["topic"]: len(each["partitions"]) for each in layouts}
+
+
 async def _all_faults(admin: AIOKafkaAdminClient, topics: Sequence[Topic]) -> list[str]:
     if not (names := [topic.name for topic in topics]):
         return []

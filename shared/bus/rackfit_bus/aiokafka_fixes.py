@@ -1,7 +1,9 @@
 """Repairs to aiokafka 0.15.0. Each has a test on a real broker that fails without it."""
 
+from collections.abc import Iterable
 from typing import Any, SupportsIndex
 
+from aiokafka import TopicPartition
 from aiokafka.consumer import fetcher
 from aiokafka.producer.transaction_manager import TransactionManager
 from aiokafka.record.control_record import ABORT_MARKER, ControlRecord
@@ -53,6 +55,14 @@ class _Batches(_MemoryRecordsPy):  # type: ignore[misc]
             except UnicodeDecodeError:
                 return _LenientBatch(raw)
         return batch
+
+
+async def prove_writable(producer: Any, topics: Iterable[str]) -> None:
+    """Adding a topic to a transaction needs the right to write it, and writes no record."""
+    await producer.begin_transaction()
+    for topic in topics:
+        producer._txn_manager.maybe_add_partition_to_txn(TopicPartition(topic, 0))
+    await producer.commit_transaction()
 
 
 def install() -> None:

@@ -29,6 +29,7 @@ class Decider:
         last: Checkpoint,
         clock: Callable[[], int],
         poisoned: Poisoned,
+        reply_topics: Mapping[str, int] = {},
     ) -> None:
         self.machine = machine
         self.term = last.term + 1
@@ -36,6 +37,7 @@ class Decider:
         self._sequence = last.sequence
         self._clock = clock
         self._poisoned = poisoned
+        self._reply_topics = reply_topics
         self._state_headers = format_headers(service.state_format)
 
     def decide(
@@ -45,7 +47,8 @@ class Decider:
 
         `unheard` says that for a while nobody could reach the service, so no lease may run out.
         """
-        machine, outbox, began_ns = self.machine, Outbox(self._service.dead_letters), self._clock()
+        machine, began_ns = self.machine, self._clock()
+        outbox = Outbox(self._service.dead_letters, self._reply_topics)
         if unheard:
             machine.activate(began_ns, outbox)
         left: Sequence[Record] = ()

@@ -12,6 +12,7 @@ from grpc_reflection.v1alpha import reflection
 from rackfit_bus.clients import KAFKA_FAILURES
 from rackfit_bus.grpc_access import Listener
 from rackfit_bus.phases import OnPhase, Phase
+from rackfit_bus.records import TRACEPARENT, TRACESTATE, Headers
 from rackfit_proto.errors import InvalidInputError, RackfitError
 
 Context = grpc.aio.ServicerContext[Any, Any]
@@ -58,6 +59,12 @@ async def host(listener: Listener, gateways: Sequence[Gateway]) -> AsyncIterator
         await server.stop(_STOP_GRACE_S)
         for gateway in gateways:
             await gateway.close()
+
+
+def trace_headers(context: Context) -> Headers:
+    """So that a call's trace goes on through Kafka."""
+    metadata: Any = context.invocation_metadata() or ()
+    return [(name, value.encode()) for name, value in metadata if name in (TRACEPARENT, TRACESTATE)]
 
 
 @asynccontextmanager

@@ -64,6 +64,9 @@ class Inbox:
                 self._followed[topic] = await self._open_followed(topic)
                 self._readers.append(self._followed[topic])
 
+    def lag(self) -> dict[str, int]:
+        return {each.topic: each.backlog + len(each.fetched) for each in self._readers}
+
     def stall(self) -> Stall | None:
         now, readers = time.monotonic(), (self._requests, *self._feeds)
         blocked = [Stall(each.topic, at) for each in readers if (at := each.blocked_at) is not None]

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Mapping, Sequence
 from typing import Final
 
 import structlog
@@ -11,6 +12,8 @@ from rackfit_bus.clients import REQUEST_TIMEOUT_S
 from rackfit_bus.decider import Decider
 from rackfit_bus.inbox import Inbox
 from rackfit_bus.logs import log_many
+from rackfit_bus.metrics import Metrics
+from rackfit_bus.outbox import Outbox
 from rackfit_bus.phases import OnPhase, Phase
 from rackfit_bus.records import Record
 from rackfit_bus.service import Service
@@ -32,17 +35,20 @@ class Leader:
         producer: AIOKafkaProducer,
         inbox: Inbox,
         committing: asyncio.Lock,
+        metrics: Metrics,
     ) -> None:
         self._service = service
         self._decider = decider
         self._producer = producer
         self._inbox = inbox
         self._committing = committing
+        self._metrics = metrics
 
     async def lead(self, enter: OnPhase) -> None:
         """Ends only by raising."""
         inbox, followed = self._inbox, self._service.followed
         await self._commit([], unheard=True)
+        self._metrics.lead(self._decider.machine, self._decider.term)
         await enter(Phase.ACTIVE)
         log.info("ready", term=self._decider.term)
         stall, listened_at, next_look = None, time.time(), 0.0
@@ -69,11 +75,21 @@ class Leader:
     async def _commit(self, records: list[Record], *, unheard: bool) -> None:
         # One event can take long to decide, and the election's heartbeats must go on meanwhile.
         outbox, left = await asyncio.to_thread(
-            self._decider.decide, records, self._inbox.offsets(), unheard=unheard
+            self._decide, records, self._inbox.offsets(), unheard
         )
         self._inbox.put_back(left)
         async with self._committing:
             async with asyncio.timeout(REQUEST_TIMEOUT_S + outbox.size / _SLOWEST_BYTES_A_SECOND):
                 await outbox.commit(self._producer)
-            if outbox.log_lines:
-                await asyncio.to_thread(log_many, outbox.log_lines)
+            decided = records[: len(records) - len(left)]
+            await asyncio.to_thread(self._tell, decided, outbox, self._inbox.lag())
+
+    def _decide(
+        self, records: list[Record], offsets: Mapping[str, int], unheard: bool
+    ) -> tuple[Outbox, Sequence[Record]]:
+        with self._metrics.deciding:
+            return self._decider.decide(records, offsets, unheard=unheard)
+
+    def _tell(self, decided: list[Record], outbox: Outbox, lag: Mapping[str, int]) -> None:
+        self._metrics.count_commit(decided, outbox, lag)
+        log_many(outbox.log_lines)

@@ -3,20 +3,24 @@
 import asyncio
 import gc
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Final
 
 import structlog
 
-from rackfit_bus.admin import ensure_topics
-from rackfit_bus.clients import KAFKA_FAILURES, Cluster
+from rackfit_bus.admin import check_reply_topics, ensure_topics
+from rackfit_bus.aiokafka_fixes import prove_writable
+from rackfit_bus.clients import KAFKA_FAILURES, REQUEST_TIMEOUT_S, Cluster
 from rackfit_bus.decider import CoreFailedError, Decider, Poisoned
 from rackfit_bus.election import Candidacy, DeposedError, stand
 from rackfit_bus.inbox import open_inbox
 from rackfit_bus.leader import Leader
+from rackfit_bus.metrics import Metrics
 from rackfit_bus.phases import OnPhase, Phase
 from rackfit_bus.reader import LostInputError
+from rackfit_bus.reply_topics import Allowed
 from rackfit_bus.service import Service
 from rackfit_bus.standby import FellBehindError, Standby, open_standby
 
@@ -28,18 +32,25 @@ log = structlog.get_logger()
 
 
 @dataclass(frozen=True)
-class Recovery:
+class LoopOptions:
     failover_s: float = 6  # The least that Kafka allows by default.
     skip_lost_input: bool = False
+    reply_topics: Sequence[str] = ()
 
 
 class Loop:
     def __init__(
-        self, cluster: Cluster, service: Service, recovery: Recovery, on_phase: OnPhase
+        self,
+        cluster: Cluster,
+        service: Service,
+        options: LoopOptions,
+        metrics: Metrics,
+        on_phase: OnPhase,
     ) -> None:
         self._cluster = cluster
         self._service = service
-        self._recovery = recovery
+        self._options = options
+        self._metrics = metrics
         self._on_phase = on_phase
         self._phase: Phase | None = None
         self._committing = asyncio.Lock()
@@ -87,12 +98,13 @@ class Loop:
     async def _serve(self) -> None:
         cluster, service, candidacy = self._cluster, self._service, Candidacy()
         await ensure_topics(cluster, service.topics)
+        reply_topics = await check_reply_topics(cluster, self._options.reply_topics)
         await self._enter(Phase.RESTORING)
         async with (
             open_standby(cluster, service) as standby,
-            stand(cluster, service, candidacy, self._recovery.failover_s) as attending,
+            stand(cluster, service, candidacy, self._options.failover_s) as attending,
         ):
-            working = asyncio.create_task(self._follow_then_lead(standby, candidacy))
+            working = asyncio.create_task(self._follow_then_lead(standby, candidacy, reply_topics))
             try:
                 ended, _ = await asyncio.wait(
                     [working, attending], return_when=asyncio.FIRST_COMPLETED
@@ -102,7 +114,9 @@ class Loop:
                 working.cancel()
                 await asyncio.gather(working, return_exceptions=True)
 
-    async def _follow_then_lead(self, standby: Standby, candidacy: Candidacy) -> None:
+    async def _follow_then_lead(
+        self, standby: Standby, candidacy: Candidacy, reply_topics: Allowed
+    ) -> None:
         cluster, service = self._cluster, self._service
         won: asyncio.Future[object] = asyncio.ensure_future(candidacy.won.wait())
         try:
@@ -116,17 +130,21 @@ class Loop:
         # The fence: once this producer has started, the state cannot change under us.
         fence = cluster.producer(service.transactional_id, service.transaction_timeout_s)
         async with fence as producer:
+            if reply_topics:
+                await asyncio.wait_for(prove_writable(producer, reply_topics), REQUEST_TIMEOUT_S)
             last, machine = await standby.take_over()
-            decider = Decider(service, machine, last, time.time_ns, self._poisoned)
+            decider = Decider(service, machine, last, time.time_ns, self._poisoned, reply_topics)
             candidacy.lead(decider.term)
-            inputs = open_inbox(cluster, service, last.offsets, self._recovery.skip_lost_input)
+            inputs = open_inbox(cluster, service, last.offsets, self._options.skip_lost_input)
             async with inputs as inbox:
-                await Leader(service, decider, producer, inbox, self._committing).lead(self._enter)
+                leader = Leader(service, decider, producer, inbox, self._committing, self._metrics)
+                await leader.lead(self._enter)
 
     async def _enter(self, phase: Phase) -> None:
         if phase is not self._phase:
             self._phase = phase
             if phase in (Phase.STANDBY, Phase.ACTIVE):
                 self._backoff_s = _FIRST_BACKOFF_S
+            self._metrics.enter(phase)
             log.info("phase", phase=phase)
             await self._on_phase(phase)

@@ -1,8 +1,9 @@
 """All that one batch produces, and the transaction that publishes it."""
 
 import asyncio
+import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from aiokafka import AIOKafkaProducer
@@ -13,19 +14,24 @@ from rackfit_bus.records import (
     CORRELATION_ID,
     MAX_OUTPUT_BYTES,
     SOURCE,
+    TRACEPARENT,
     Headers,
     Outgoing,
     Record,
     size_of,
 )
+from rackfit_bus.reply_topics import NoRouteError, route_of
 from rackfit_bus.topics import Topic
 
 _CUT_BYTES = 1024
+_TRACEPARENT = re.compile(rb"[0-9a-f]{2}-([0-9a-f]{32})-([0-9a-f]{16})-[0-9a-f]{2}")
 
 
 class Outbox:
-    def __init__(self, dead_letters: Topic) -> None:
+    def __init__(self, dead_letters: Topic, reply_topics: Mapping[str, int] = {}) -> None:
         self._dead_letters = dead_letters
+        self._reply_topics = reply_topics
+        self._copies: defaultdict[tuple[str, int], list[Outgoing]] = defaultdict(list)
         self.records: defaultdict[str, list[Outgoing]] = defaultdict(list)
         self.size = 0
         # Logged only after the commit, so that the log tells of nothing that did not happen.
@@ -41,9 +47,20 @@ class Outbox:
         self.size += size
         self.records[topic.name].append(record)
 
+    def copy_answer(self, request: Record, topic: Topic) -> None:
+        """Copy the record just added to `topic` to the reply topic that the request names."""
+        try:
+            if route := route_of(request, self._reply_topics):
+                self._copies[route].append(self.records[topic.name][-1])
+        except NoRouteError as error:
+            self.log("answered on the usual topic only", request, "warning", cause=str(error))
+
     def log(self, event: str, about: Record | None, level: str = "info", **fields: object) -> None:
-        if about and (correlation_id := about.header(CORRELATION_ID)) is not None:
-            fields["correlation_id"] = correlation_id[:_CUT_BYTES].decode(errors="backslashreplace")
+        for name, value in about.headers if about else ():
+            if name == CORRELATION_ID and value is not None:
+                fields["correlation_id"] = value[:_CUT_BYTES].decode(errors="backslashreplace")
+            elif name == TRACEPARENT and (trace := _TRACEPARENT.match(value or b"")):
+                fields["trace_id"], fields["span_id"] = map(bytes.decode, trace.groups())
         self.log_lines.append((level, event, fields))
 
     def dead_letter(self, record: Record, cause: str) -> None:
@@ -60,9 +77,10 @@ class Outbox:
     async def commit(self, producer: AIOKafkaProducer) -> None:
         """After any error the outcome is unknown: drop the producer and restore."""
         await producer.begin_transaction()
+        routed = {(topic, 0): records for topic, records in self.records.items()} | self._copies
         deliveries = [
-            await producer.send_batch(batch, topic, partition=0)
-            for topic, records in self.records.items()
+            await producer.send_batch(batch, topic, partition=partition)
+            for (topic, partition), records in routed.items()
             for batch in _batches(producer, records)
         ]
         # aiokafka would commit even if the broker had refused one of these.

@@ -3,14 +3,18 @@
 import asyncio
 import gc
 import signal
+from collections.abc import Mapping
 from contextlib import AsyncExitStack
+from dataclasses import dataclass
 
 import structlog
 
 from rackfit_bus.clients import Cluster
 from rackfit_bus.grpc_access import Listener
 from rackfit_bus.grpc_host import Gateway, host
-from rackfit_bus.loop import Loop, Recovery
+from rackfit_bus.http_host import serve_metrics
+from rackfit_bus.loop import Loop, LoopOptions
+from rackfit_bus.metrics import Metrics
 from rackfit_bus.phases import Phase
 from rackfit_bus.service import Service
 
@@ -26,19 +30,33 @@ async def _tell_nobody(_phase: Phase) -> None:
     pass
 
 
+@dataclass(frozen=True)
+class Doors:
+    """What a process serves beside Kafka."""
+
+    grpc: Listener | None = None
+    metrics: str | None = None
+
+
 async def serve(
     cluster: Cluster,
     service: Service,
-    recovery: Recovery,
+    options: LoopOptions,
     gateway: Gateway,
-    listener: Listener | None,
+    doors: Doors,
+    labels: Mapping[str, str],
 ) -> None:
     # Deciding makes many objects and few cycles, so the collector's default pace is waste.
     gc.set_threshold(100_000, 20, 20)
     stop = stop_on_signal()
     async with AsyncExitStack() as stack:
+        metrics = Metrics(service, labels)
+        if doors.metrics:
+            stack.enter_context(serve_metrics(doors.metrics, metrics))
         on_phase = (
-            await stack.enter_async_context(host(listener, [gateway])) if listener else _tell_nobody
+            await stack.enter_async_context(host(doors.grpc, [gateway]))
+            if doors.grpc
+            else _tell_nobody
         )
-        await Loop(cluster, service, recovery, on_phase).run(stop)
+        await Loop(cluster, service, options, metrics, on_phase).run(stop)
     structlog.get_logger().info("stopped")

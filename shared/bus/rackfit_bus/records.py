@@ -1,5 +1,6 @@
 """Kafka records as the rest of rackfit sees them, and the headers that it knows."""
 
+import re
 from collections.abc import Sequence
 from typing import Final, NamedTuple, TypeVar
 
@@ -17,6 +18,8 @@ SOURCE: Final = "rackfit-source"
 COMMIT: Final = "rackfit-commit"  # On a transaction's first journal record: its sequence.
 CORRELATION_ID: Final = "kafka_correlationId"
 TRACEPARENT: Final = "traceparent"
+TRACESTATE: Final = "tracestate"
+_ECHOED: Final = (CORRELATION_ID, TRACEPARENT, TRACESTATE)
 EVENT_HEADERS: Final[Headers] = ((TYPE, b"event"),)
 
 # Kafka's default limit is 1 MiB and a little. An input stays far enough below it to fit in the
@@ -25,6 +28,8 @@ MAX_OUTPUT_BYTES: Final = 1_047_000
 MAX_INPUT_BYTES: Final = 1_040_000
 MAX_ECHOED_HEADER_BYTES: Final = 1024
 _HEADER_OVERHEAD_BYTES: Final = 6
+_FRAME_BYTES: Final = 5
+_MAX_INDEXES: Final = 32
 
 
 class NewerFormatError(RackfitError):
@@ -57,7 +62,7 @@ class Record(NamedTuple):
         return [
             (name, value)
             for name, value in dict(self.headers).items()
-            if name in (CORRELATION_ID, TRACEPARENT) and value is not None
+            if name in _ECHOED and value is not None
         ]
 
     def key_text(self) -> str:
@@ -71,9 +76,20 @@ class Record(NamedTuple):
         if self.value is None:
             raise InvalidInputError(f"The record has no value; it should hold a protobuf {name}.")
         try:
-            return message_type.FromString(self.value)
+            # No protobuf message begins with a zero byte.
+            framed = self.value[:1] == b"\0"
+            return message_type.FromString(_unframed(self.value) if framed else self.value)
         except DecodeError:
             raise InvalidInputError(f"The value is not a protobuf {name}.") from None
+
+
+def _unframed(value: bytes) -> bytes:
+    """Less Schema Registry's framing: a zero, a schema's id, and a count of indexes and those."""
+    count = value[_FRAME_BYTES] >> 1 if len(value) > _FRAME_BYTES else _MAX_INDEXES + 1
+    indexes = re.compile(rb"(?:[\x80-\xff]{0,4}[\x00-\x7f]){%d}" % count)
+    if count > _MAX_INDEXES or not (found := indexes.match(value, _FRAME_BYTES + 1)):
+        raise DecodeError
+    return value[found.end() :]
 
 
 def format_headers(version: int) -> Headers:
@@ -101,7 +117,7 @@ def check_input(record: Record | Outgoing) -> None:
     if (size := size_of(record)) > MAX_INPUT_BYTES:
         raise InvalidInputError(f"The record is {size} bytes; the limit is {MAX_INPUT_BYTES}.")
     for key, value in record.headers:
-        if len(value or b"") > MAX_ECHOED_HEADER_BYTES and key in (CORRELATION_ID, TRACEPARENT):
+        if len(value or b"") > MAX_ECHOED_HEADER_BYTES and key in _ECHOED:
             raise InvalidInputError(
                 f"The header {key} is longer than the limit of {MAX_ECHOED_HEADER_BYTES} bytes."
             )

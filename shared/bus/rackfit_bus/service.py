@@ -3,11 +3,22 @@
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from rackfit_bus.outbox import Outbox
 from rackfit_bus.records import Record
 from rackfit_bus.topics import Topic
+
+
+class Gauge(NamedTuple):
+    name: str
+    meaning: str
+
+
+class Reading(NamedTuple):
+    gauge: Gauge
+    labels: Mapping[str, str]
+    value: float
 
 
 class Machine(Protocol):
@@ -29,6 +40,9 @@ class Machine(Protocol):
 
     def end_batch(self, outbox: Outbox) -> Iterable[tuple[str, bytes | None]]:
         """Gives the state records that changed since the last call; None deletes one."""
+
+    def readings(self) -> Iterable[Reading]:
+        """For Prometheus, between batches. It changes no state."""
 
 
 @dataclass(frozen=True)

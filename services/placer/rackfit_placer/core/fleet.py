@@ -1,12 +1,12 @@
 """A set of nodes, and the search for the best of them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Final
 
 import numpy as np
 
 from rackfit_placer.core import columns
-from rackfit_placer.core.cards import CardNeed, CardOrder
+from rackfit_placer.core.cards import CardFilter, CardKind, CardNeed, CardOrder
 from rackfit_placer.core.census import Census
 from rackfit_placer.core.claims import NodeFilter, Shape
 from rackfit_placer.core.columns import Mask, Rows, Table
@@ -93,7 +93,17 @@ class Fleet:
 
     def passing(self, shape: Shape) -> Mask:
         """The nodes that pass the shape's filters, however full. Not the caller's to change."""
-        wanted = shape.filter
+        mask = self._passing_filter(shape.filter)
+        return mask & self.only([shape.node_name]) if shape.node_name else mask
+
+    def having(self, kinds: Collection[CardKind]) -> Mask:
+        """At least the open nodes with a card of one of these kinds."""
+        if not kinds:
+            return self.only(())
+        cards = CardFilter(any_of=frozenset(kinds))
+        return self._passing_filter(NodeFilter(frozenset(), (), "", True, False, cards))
+
+    def _passing_filter(self, wanted: NodeFilter) -> Mask:
         mask = self._passing.pop(wanted, None)
         if mask is None:
             mask = np.zeros(self._table.shape[1], np.bool_)
@@ -101,8 +111,7 @@ class Fleet:
             if len(self._passing) == _CACHED_FILTERS:
                 del self._passing[next(iter(self._passing))]
         self._passing[wanted] = mask  # The least recently used comes first.
-        mask = mask[: len(self.nodes)]
-        return mask & self.only([shape.node_name]) if shape.node_name else mask
+        return mask[: len(self.nodes)]
 
     def ranked(self, shape: Shape, policy: Policy, mask: Mask) -> Iterator[Node]:
         """The nodes of `mask` that may have room, best first. `Node.seat` has the last word."""

@@ -24,6 +24,7 @@ PRIORITY: Final = "Priority"
 NO_NODE_FITS: Final = "NoNodeFits"
 INVALID_QOS: Final = "InvalidQOS"
 INVALID_REQUEST: Final = "InvalidRequest"
+HELD: Final = "JobHeldUser"
 POOL_FULL: Final = "PoolFull"
 _CACHED_SHAPES: Final = 4096
 
@@ -52,7 +53,7 @@ def no_inline_node(shape: Shape) -> Why:
 def why_waiting(pool: Pool, task: Task, attempt: Attempt | None = None) -> Why:
     claim, shape = task.claim, task.claim.shape
     if task.held:
-        return Why("JobHeldUser", "The task is held until it is released.")
+        return Why(HELD, "The task is held until it is released.")
     attempt = attempt or find_room(pool, task)
     on_empty_fleet = partial(find_seats, pool.empty_fleet, shape, Policy())
     if why := why_limited(pool, claim, attempt.verdict, pool_search(pool, shape), on_empty_fleet):

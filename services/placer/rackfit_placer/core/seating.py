@@ -1,6 +1,7 @@
 """Finding a seat for every member of a task, or for none."""
 
 from collections.abc import Collection, Iterator, Sequence
+from itertools import compress
 from typing import NamedTuple, Protocol
 
 from rackfit_placer.core.cards import CardKind, CardOrder, KindTest
@@ -57,12 +58,24 @@ class Trial:
         return node.seat(self._shape, allowed, order)
 
     def narrow(self, fleet: Fleet, mask: Mask) -> Mask:
-        """Spares `seat_on` the nodes that it would refuse for their number."""
+        """Spares `seat_on` the nodes that it would refuse for their number or their cards."""
         if self._shape.distinct_nodes and self._nodes:
             mask = mask & ~fleet.only(self._nodes)
         for allowance, left in zip(self._allowances, self._left, strict=True):
             if allowance.resource == NODE and left == 0:
                 mask = mask & fleet.only([*allowance.free_nodes, *self._nodes])
+        if self._allowances and (need := self._shape.cards):
+            usable = filter(need.filter.accepts, fleet.card_kinds)
+            costs = {
+                kind: self._left_after(Seat("", (), kind.model, need.charge(kind)))
+                for kind in usable
+            }
+            of_cards = [each.resource != NODE for each in self._allowances]
+            affordable = [
+                k for k, left in costs.items() if min(compress(left, of_cards), default=0) >= 0
+            ]
+            if len(affordable) < len(costs):
+                mask = mask & fleet.having(affordable)
         return mask
 
     def affords(self, seat: Seat) -> bool:
