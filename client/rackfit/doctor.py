@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Sequence
 from contextlib import suppress
 from typing import Final, NamedTuple
 
+from rackfit.acls import acls_for
 from rackfit.sender import Sender, is_refusal
 from rackfit_bus.admin import topic_faults
 from rackfit_bus.clients import KAFKA_FAILURES, Cluster
@@ -21,6 +22,7 @@ from rackfit_proto.errors import RackfitError
 from rackfit_proto.state_pb2 import Checkpoint
 from rackfit_qos.service import qos_service
 
+_ROLES: Final = ("submitter", "viewer", "operator", "placer", "qos")
 _MUCH_LAG: Final = 10_000
 _LOOK_BACK: Final = 8  # A checkpoint ends each commit, so only a few markers follow the last.
 
@@ -51,7 +53,7 @@ async def examine(cluster: Cluster, pool: PoolTopics, timeout_s: float) -> list[
     findings = [Finding("broker", Verdict.OK, f"{brokers} at {cluster.bootstrap}, by {protocol}.")]
     checks = [
         ("topics", _topics(cluster, pool, topics, visible)),
-        ("permissions", _permissions(cluster, present)),
+        ("permissions", _permissions(cluster, pool, present)),
         *((name, _service(cluster, each, visible, timeout_s)) for name, each in services.items()),
     ]
     findings += await asyncio.gather(*(_finding(cluster, *check) for check in checks))
@@ -88,14 +90,24 @@ async def _topics(
     return Verdict.OK, f"All {len(topics)} are there, with safe settings."
 
 
-async def _permissions(cluster: Cluster, topics: Sequence[Topic]) -> tuple[Verdict, str]:
+async def _permissions(
+    cluster: Cluster, pool: PoolTopics, topics: Sequence[Topic]
+) -> tuple[Verdict, str]:
     """Writing cannot be tried without a trace, so only the round trip does."""
     allowed = await asyncio.gather(*(_may_read(cluster, topic) for topic in topics))
-    if not any(allowed):
-        return Verdict.FAILED, "You may read none of the topics: see `rackfit acls`."
-    if denied := [topic.name for topic, may in zip(topics, allowed, strict=True) if not may]:
-        return Verdict.WARNING, f"You may not read {', '.join(denied)}: see `rackfit acls`."
-    return Verdict.OK, f"You may read the {len(topics)} topics that you can see."
+    readable = {topic.name for topic, may in zip(topics, allowed, strict=True) if may}
+    roles = [
+        role
+        for role in _ROLES
+        if all(
+            acl.name in readable
+            for acl in acls_for(role, [pool], grpc=False)
+            if acl.resource == "topic" and "Read" in acl.operations
+        )
+    ]
+    if not roles:
+        return Verdict.FAILED, "You cannot read what any role needs: see `rackfit acls`."
+    return Verdict.OK, f"You can read what these roles need: {', '.join(roles)}."
 
 
 async def _may_read(cluster: Cluster, topic: Topic) -> bool:
@@ -114,8 +126,8 @@ async def _service(
 ) -> tuple[Verdict, str]:
     """One that leads commits a checkpoint every few seconds, even when it is idle."""
     state, requests = service.state.name, service.requests.name
-    if not {state, requests} <= visible:
-        return Verdict.WARNING, f"Not checked: {state} or {requests} is missing or hidden."
+    if state not in visible:
+        return Verdict.WARNING, f"Not checked: {state} is missing or hidden."
     async with cluster.consumer(committed=False) as probe:
         begun_at = (await end_offsets(probe, [state]))[state]
         checkpoint, alive = Checkpoint(), False
@@ -127,9 +139,10 @@ async def _service(
                     while reader.fetched:
                         if (record := reader.fetched.popleft()).key == CHECKPOINT_KEY.encode():
                             checkpoint, alive = record.parse(Checkpoint), record.offset >= begun_at
-        end = (await end_offsets(probe, [requests]))[requests]
-    lag = end - checkpoint.offsets.get(requests, end)
-    behind = f"Its lag on {requests} is {lag}."
+        lag, behind = 0, "Its lag is not known."
+        if requests in visible and requests in checkpoint.offsets:
+            lag = (await end_offsets(probe, [requests]))[requests] - checkpoint.offsets[requests]
+            behind = f"Its lag on {requests} is {lag}."
     if not alive:
         return Verdict.FAILED, (
             f"It committed nothing in {timeout_s:g} seconds. {behind} Look at its log, or start "
