@@ -37,7 +37,7 @@ def fill(client, pool, node_count, task_count):
     client.submit_many(tasks)
 
 
-def measure(page, url, client):
+def measure(page, url, client, task_count):
     def timed(action, selector, text):
         began = time.perf_counter()
         action()
@@ -47,7 +47,7 @@ def measure(page, url, client):
 
     search, times = page.locator("#task-search"), {}
     yield "first visit", timed(lambda: page.goto(url), "#status", "Live")
-    for number in range(2300, 2300 + ROUNDS):
+    for number in range(task_count - ROUNDS, task_count):
         name = f"task-{number}"
         steps = {
             "later visit": (page.reload, "#status", "Live"),
@@ -78,7 +78,7 @@ def main():
                 browser_page() as page,
             ):
                 fill(client, pool, *size)
-                results[pool] = dict(measure(page, url, client))
+                results[pool] = dict(measure(page, url, client, size[1]))
                 if pictures:
                     page.reload()
                     expect(page.locator("#status")).to_have_text("Live")

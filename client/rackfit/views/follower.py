@@ -21,7 +21,7 @@ T = TypeVar("T")
 
 # Following costs about as much as deciding, so it stops when nobody has looked for so long.
 _UNWATCHED_S: Final = 120
-_SILENT_S: Final = 10  # An active placer commits every 3.
+_SILENT_S: Final = 8  # An active placer commits every 3.
 
 
 class Moment:
@@ -30,6 +30,7 @@ class Moment:
     def __init__(self, placer: Placer) -> None:
         self.placer, self.pool = placer, placer.pool
         self.changed_ns = placer.pool.now_ns
+        self.size = len(self.pool.tasks.by_name) + len(self.pool.fleet.nodes)
 
     @cached_property
     def nodes(self) -> list[NodeRow]:

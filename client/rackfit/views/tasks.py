@@ -1,8 +1,8 @@
 """The tasks that have not ended: those that wait, in their order, and then those on nodes."""
 
 import time
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Sequence
+from functools import cached_property
 from operator import attrgetter
 from typing import Final, NamedTuple
 
@@ -12,7 +12,7 @@ from rackfit_placer.core.pool import Pool
 from rackfit_placer.core.reasons import why_waiting
 from rackfit_placer.core.replies import reply_for
 from rackfit_placer.core.tasks import Task
-from rackfit_proto import State
+from rackfit_proto import ServerReply, State
 from rackfit_proto.scheduler_pb2 import QUEUED
 from rackfit_proto.units import MILLI, SECOND_NS, bytes_quantity, decimal_text
 
@@ -53,35 +53,41 @@ class TaskList:
     def __init__(self, pool: Pool) -> None:
         self._pool = pool
         tasks = pool.tasks.by_name.values()
-        self.waiting = sorted((t for t in tasks if t.state == QUEUED), key=pool.queue.place_of)
-        self.on_nodes = sorted((t for t in tasks if t.seats), key=attrgetter("arrival"))[::-1]
+        waiting = sorted((task for task in tasks if task.state == QUEUED), key=pool.queue.place_of)
+        on_nodes = sorted((task for task in tasks if task.seats), key=attrgetter("arrival"))
+        self.waiting, self.on_nodes = len(waiting), len(on_nodes)
+        self._tasks = waiting + on_nodes[::-1]
 
     def page(self, selection: Selection, start: int = 0, size: int | None = None) -> Page:
-        matches = list(self._matching(selection))
-        shown = islice(matches, start, start + size if size else None)
-        return Page([self._row(*each) for each in shown], len(matches))
+        matches = self._matching(selection)
+        shown = matches[start : start + size if size else None]
+        return Page([self._row(index) for index in shown], len(matches))
 
-    def _matching(self, selection: Selection) -> Iterator[tuple[int | None, Task]]:
+    @cached_property
+    def _texts(self) -> list[str]:
+        return [f"{task.name} {task.claim.user} {task.claim.qos}".lower() for task in self._tasks]
+
+    def _matching(self, selection: Selection) -> Sequence[int]:
+        """As indexes: an object for each of 100,000 tasks would set the collector off."""
         search, user, qos, node, waiting = selection
-        words, qos = search.lower().split(), qos.lower()
-        candidates: list[tuple[int | None, Task]] = []
-        if waiting is not False and not node:
-            candidates += enumerate(self.waiting, 1)
-        if not waiting:
+        tasks, first = self._tasks, self.waiting if waiting is False else 0
+        matches: Sequence[int] = range(first, self.waiting if waiting else len(tasks))
+        if node:
             there = self._pool.tasks_on.get(node, ())
-            candidates += ((None, task) for task in self.on_nodes if not node or task in there)
-        for position, task in candidates:
-            claim = task.claim
-            if (user and claim.user != user) or (qos and claim.qos != qos):
-                continue
-            text = words and f"{task.name} {claim.user} {claim.qos}".lower()
-            if not text or all(map(text.__contains__, words)):
-                yield position, task
+            matches = [index for index in matches if tasks[index] in there]
+        if user:
+            matches = [index for index in matches if tasks[index].claim.user == user]
+        if qos := qos.lower():
+            matches = [index for index in matches if tasks[index].claim.qos == qos]
+        for word in search.lower().split():
+            matches = [index for index in matches if word in self._texts[index]]
+        return matches
 
-    def _row(self, position: int | None, task: Task) -> TaskRow:
-        reply = reply_for(task, why_waiting(self._pool, task) if position else None)
+    def _row(self, index: int) -> TaskRow:
+        task = self._tasks[index]
+        reply = _reply(self._pool, task)
         return TaskRow(
-            position,
+            index + 1 if index < self.waiting else None,
             task.name,
             task.claim.user,
             task.claim.qos,
@@ -92,6 +98,16 @@ class TaskList:
             reply.reason,
             reply.error,
         )
+
+
+def gist(pool: Pool, name: str) -> str:
+    """Cheap to work out, and it differs when the task's state or reason does."""
+    task = pool.tasks.by_name.get(name)
+    return f"{task.revision} {_reply(pool, task).error}" if task else "unknown"
+
+
+def _reply(pool: Pool, task: Task) -> ServerReply:
+    return reply_for(task, why_waiting(pool, task) if task.state == QUEUED else None)
 
 
 def _asks(shape: Shape) -> str:

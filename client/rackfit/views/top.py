@@ -24,8 +24,8 @@ _FRAME_LINES: Final = 13  # Titles, headings and gaps.
 def overview(moment: Moment) -> dict[str, Any]:
     return {
         "fleet": moment.totals._asdict(),
-        "waiting": len(moment.tasks.waiting),
-        "on_nodes": len(moment.tasks.on_nodes),
+        "waiting": moment.tasks.waiting,
+        "on_nodes": moment.tasks.on_nodes,
         "quotas": [row._asdict() for row in quota_rows(moment.pool)],
     }
 
@@ -37,8 +37,7 @@ def _screen(pool: str, height: int | None, moment: Moment) -> Group:
     rows, _ = tasks.page(Selection(), 0, spare - len(quotas) if spare else _TASK_ROWS)
     nodes = ", ".join(f"{count} {state}" for state, count in fleet.nodes.items()) or "none"
     title = (
-        f"Pool {pool}. Nodes: {nodes}. Tasks: {len(tasks.waiting)} waiting, "
-        f"{len(tasks.on_nodes)} on nodes."
+        f"Pool {pool}. Nodes: {nodes}. Tasks: {tasks.waiting} waiting, {tasks.on_nodes} on nodes."
     )
     tables = totals_table(fleet), quota_table(quotas), task_table(rows)
     parts = (part for each in tables if each.rows for part in (Text(), each))

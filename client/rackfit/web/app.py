@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import Sequence
-from functools import partial
 from typing import Any, Final
 
 from starlette.applications import Starlette
@@ -19,7 +18,7 @@ from starlette.staticfiles import StaticFiles
 from rackfit.engine import tick_at
 from rackfit.views.follower import Follower, Moment
 from rackfit.views.nodes import matching
-from rackfit.views.tasks import Selection
+from rackfit.views.tasks import Selection, gist
 from rackfit.views.top import overview
 from rackfit.why import Explanation, explain, explanation_text
 from rackfit_placer.core.placer import Placer
@@ -67,9 +66,21 @@ class Data:
         return JSONResponse({"rows": listed, "matches": matches, "size": _PAGE_ROWS})
 
     async def why(self, request: Request) -> Response:
-        return JSONResponse(
-            await self._follower.look(partial(_why, request.query_params.get("task", "")))
-        )
+        """Nothing, if the page's `gist` still holds: explaining looks at every node."""
+        name, known = (request.query_params.get(key, "") for key in ("task", "gist"))
+
+        def told(moment: Moment) -> dict[str, Any] | None:
+            if (present := gist(moment.pool, name)) == known:
+                return None
+            explanation = explain(moment.placer, name, with_fixes=False)
+            return {
+                "text": explanation_text(explanation),
+                "gist": present,
+                "waits": explanation.state == "QUEUED",
+                "quick": moment.size < _QUICK_TO_COPY,
+            }
+
+        return JSONResponse(await self._follower.look(told))
 
     async def fixes(self, request: Request) -> Response:
         """On a copy of its own, so that the rest of the page goes on meanwhile."""
@@ -91,17 +102,6 @@ def _search(request: Request) -> str:
     if len(search) > _MAX_SEARCH_CHARS:
         raise HTTPException(400, f"A search is at most {_MAX_SEARCH_CHARS} characters.")
     return search
-
-
-def _why(name: str, moment: Moment) -> dict[str, Any]:
-    told = explain(moment.placer, name, with_fixes=False)
-    size = len(moment.pool.tasks.by_name) + len(moment.pool.fleet.nodes)
-    return {
-        "text": explanation_text(told),
-        "gist": f"{told.state} {told.sentence} {told.placed_on}",
-        "waits": told.state == "QUEUED",
-        "quick": size < _QUICK_TO_COPY,
-    }
 
 
 async def _unavailable(_request: Request, error: Exception) -> Response:

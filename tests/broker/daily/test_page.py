@@ -13,6 +13,7 @@ import pytest
 from playwright.sync_api import expect
 
 import rackfit
+from rackfit.local.stack import start_service
 from tests.support.browser import browser_page, web
 from tests.support.processes import RACKFIT
 
@@ -139,10 +140,25 @@ def test_the_page_by_keyboard_alone(url, client, daily_pool, tmp_path):
         assert {each.startswith(url) for each in asked} == {True}
 
 
-def test_the_page_says_when_it_cannot_show_the_pool(cluster, tmp_path):
-    with web(cluster.bootstrap, "misspelt", tmp_path) as address, browser_page() as page:
+def test_a_pool_that_comes_grows_large_and_falls_silent(cluster, name, tmp_path):
+    with web(cluster.bootstrap, name, tmp_path) as address, browser_page() as page:
+        status = page.locator("#status")
         page.goto(address)
-        expect(page.locator("#status")).to_contain_text("no topic rackfit.misspelt.state")
+        expect(status).to_contain_text(f"no topic rackfit.{name}.state")
+        placer = start_service("placer", cluster.bootstrap, tmp_path / "log", ["--pool", name])
+        try:
+            expect(status).to_have_text("Live")
+            with rackfit.Client(name, bootstrap=cluster.bootstrap) as client:
+                client.report_nodes(rackfit.node("n", cpus=8, memory="8Gi"))
+                client.submit_many(rackfit.task(f"t{n}", cpus=9) for n in range(2000))
+            expect(page.locator("#count")).to_have_text("1 to 50 of 2,000")
+        finally:
+            placer.kill()
+        page.get_by_role("button", name="t0", exact=True).click()
+        expect(page.locator("#why-text")).to_contain_text("NoNodeFits")
+        page.get_by_role("button", name="Find what would start it").click()
+        expect(page.locator("#why-text")).to_contain_text("ask for 8 CPUs")
+        expect(status).to_contain_text("Nothing from the placer")
 
 
 @pytest.mark.parametrize(

@@ -57,7 +57,7 @@ async function showOverview() {
   setText($("pool"), `/ ${pool}`);
   const tile = (name, value, of) => element(
     "div", {}, element("dt", {}, name),
-    element("dd", {}, number(value), element("small", {}, of === undefined ? "" : ` of ${number(of)}`)),
+    element("dd", {}, number(value), " ", element("small", {}, of === undefined ? "" : `of ${number(of)}`)),
   );
   setChildren($("totals"), [
     tile("Nodes ready", fleet.nodes.ready ?? 0, sum(Object.values(fleet.nodes))),
@@ -168,25 +168,23 @@ function openWhy(task) {
 
 async function showWhy() {
   if (!$("why").open) return;
-  const about = explained, { text, gist, waits, quick } = await get("why", { task: about.task });
-  // The text with fixes stays for as long as the task waits for the same thing.
-  if (!about.fixed || about.gist !== gist) setText($("why-text"), text);
-  if (about.gist === gist) return;
-  Object.assign(about, { gist, fixed: false });
+  const about = explained, news = await get("why", about);
+  if (!news) return;
+  about.gist = news.gist;
   asking.get("fixes")?.abort();
-  $("find-fixes").hidden = !waits || quick;
-  if (waits && quick) showFixes().catch(report);
+  setText($("why-text"), news.text);
+  $("find-fixes").hidden = !news.waits || news.quick;
+  if (news.waits && news.quick) showFixes().catch(report);
 }
 
 async function showFixes() {
   const about = explained, button = $("find-fixes");
-  button.ariaDisabled = "true";
+  Object.assign(button, { ariaDisabled: "true", textContent: "Trying changes on a copy…" });
   try {
     const { text } = await get("fixes", { task: about.task });
-    about.fixed = true;
     if (about === explained) setText($("why-text"), text);
   } finally {
-    button.ariaDisabled = "false";
+    Object.assign(button, { ariaDisabled: "false", textContent: "Find what would start it" });
   }
 }
 
