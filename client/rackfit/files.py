@@ -122,15 +122,20 @@ def _past_limit(fault: str, event: Any) -> yaml.MarkedYAMLError:
 
 def read_yaml(path: Path) -> Any:
     """A file of settings, which holds one document."""
+    documents = read_yaml_documents(path)
+    if len(documents) > 1:
+        raise InvalidInputError(f"{path} holds {len(documents)} YAML documents, not one.")
+    return documents[0] if documents else None
+
+
+def read_yaml_documents(path: Path) -> list[Any]:
+    """Less the empty ones."""
     text = io.StringIO()
     for _, line in _all_lines(path):
         if text.tell() + len(line) > MAX_DOCUMENT_CHARS:
             raise InvalidInputError(f"{path} is longer than {MAX_DOCUMENT_CHARS} characters.")
         print(line, file=text)
-    documents = list(filter(None, load_yaml(path, text.getvalue())))
-    if len(documents) > 1:
-        raise InvalidInputError(f"{path} holds {len(documents)} YAML documents, not one.")
-    return documents[0] if documents else None
+    return list(filter(None, load_yaml(path, text.getvalue())))
 
 
 def load_yaml(path: Path, text: str) -> list[Any]:

@@ -3,16 +3,12 @@
 from pathlib import Path
 from typing import Any
 
-from rackfit.files import read_yaml
+from rackfit.files import read_yaml_documents
 from rackfit_proto.errors import InvalidInputError
 
 
 def read_task_file(path: Path) -> list[dict[str, Any]]:
-    """One task's fields, or a list of them, which may be under the key `tasks`."""
-    document = read_yaml(path)
-    if isinstance(document, dict) and [key.lower() for key in document] == ["tasks"]:
-        (document,) = document.values()
-    entries = document if isinstance(document, list) else [document]
+    entries = [entry for document in read_yaml_documents(path) for entry in _entries(document)]
     if not entries or not all(entry and isinstance(entry, dict) for entry in entries):
         raise InvalidInputError(
             f"{path} must hold a task's fields, such as `name: train` and `gpus: 2`, or a list "
@@ -20,3 +16,10 @@ def read_task_file(path: Path) -> list[dict[str, Any]]:
         )
     # `qos:` with nothing after it is a field that is not given.
     return [{key: value for key, value in entry.items() if value != ""} for entry in entries]
+
+
+def _entries(document: Any) -> list[Any]:
+    """One task's fields, or a list of them, which may be under the key `tasks`."""
+    if isinstance(document, dict) and [key.lower() for key in document] == ["tasks"]:
+        (document,) = document.values()
+    return document if isinstance(document, list) else [document]

@@ -76,7 +76,7 @@ def test_a_task_file_reads_alike_as_people_save_it(tmp_path):
     [
         ("", "must hold a task's fields"),
         ("- name: a\n- cpus: 1", "task 2: It needs a name"),
-        ("- name: a\n- name: a", "task 2: An earlier one"),
+        ("name: a\n---\n- name: a", "task 2: An earlier one"),
         ("name: a\ngpu_count: 1", "no field 'gpu_count'"),
         ("name: a\nmemory: 512", "memory: '512' needs a unit"),
         ("name: a\n\tcpus: 1", "line 2"),
