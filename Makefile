@@ -21,6 +21,7 @@ lint: .venv/installed-dev
 	$(BIN)/lint-imports
 
 bench: .venv/installed-dev
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[plots]'
 	$(BIN)/python -m benchmarks.speed $(BENCH_FLAGS)
 
 chaos: .venv/installed-dev

@@ -15,7 +15,7 @@ from rackfit_proto import State, Task
 from tests.support import workloads
 from tests.support.auditor import Auditor
 from tests.support.client import Client
-from tests.support.events import add_qos, task
+from tests.support.events import task
 from tests.support.processes import serving, up
 
 

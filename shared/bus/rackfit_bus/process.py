@@ -26,6 +26,11 @@ def stop_on_signal() -> asyncio.Event:
     return stop
 
 
+def pace_the_collector() -> None:
+    """Deciding makes many objects and few cycles, so the collector's default pace is waste."""
+    gc.set_threshold(100_000, 20, 20)
+
+
 async def _tell_nobody(_phase: Phase) -> None:
     pass
 
@@ -46,8 +51,7 @@ async def serve(
     doors: Doors,
     labels: Mapping[str, str],
 ) -> None:
-    # Deciding makes many objects and few cycles, so the collector's default pace is waste.
-    gc.set_threshold(100_000, 20, 20)
+    pace_the_collector()
     stop = stop_on_signal()
     async with AsyncExitStack() as stack:
         metrics = Metrics(service, labels)

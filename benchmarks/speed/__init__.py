@@ -1,0 +1,1 @@
+"""`make bench`: each measure against its target, as ratios from one run."""
