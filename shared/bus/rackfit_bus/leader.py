@@ -10,7 +10,7 @@ from aiokafka import AIOKafkaProducer
 
 from rackfit_bus.clients import REQUEST_TIMEOUT_S
 from rackfit_bus.decider import Decider
-from rackfit_bus.inbox import Inbox
+from rackfit_bus.inbox import MAX_BATCH_RECORDS, Inbox
 from rackfit_bus.logs import log_many
 from rackfit_bus.metrics import Metrics
 from rackfit_bus.outbox import Outbox
@@ -43,9 +43,18 @@ class Leader:
         self._inbox = inbox
         self._committing = committing
         self._metrics = metrics
+        self._publishing: asyncio.Task[None] | None = None
 
     async def lead(self, enter: OnPhase) -> None:
         """Ends only by raising."""
+        try:
+            await self._lead(enter)
+        finally:
+            if self._publishing:
+                self._publishing.cancel()
+                await asyncio.gather(self._publishing, return_exceptions=True)
+
+    async def _lead(self, enter: OnPhase) -> None:
         inbox, followed = self._inbox, self._service.followed
         await self._commit([], unheard=True)
         self._metrics.lead(self._decider.machine, self._decider.term)
@@ -78,10 +87,19 @@ class Leader:
             self._decide, records, self._inbox.offsets(), unheard
         )
         self._inbox.put_back(left)
+        if self._publishing:
+            await self._publishing
+        decided = records[: len(records) - len(left)]
+        self._publishing = asyncio.create_task(self._publish(decided, outbox))
+        # With a backlog, the next batch is decided while Kafka takes this one. Without, that would
+        # only make a small batch queue behind it.
+        if len(records) < MAX_BATCH_RECORDS:
+            await self._publishing
+
+    async def _publish(self, decided: list[Record], outbox: Outbox) -> None:
         async with self._committing:
             async with asyncio.timeout(REQUEST_TIMEOUT_S + outbox.size / _SLOWEST_BYTES_A_SECOND):
                 await outbox.commit(self._producer)
-            decided = records[: len(records) - len(left)]
             await asyncio.to_thread(self._tell, decided, outbox, self._inbox.lag())
 
     def _decide(

@@ -59,6 +59,8 @@ class Record(NamedTuple):
 
     def echo(self) -> Headers:
         """The headers that the direct answer carries back."""
+        if not self.headers:
+            return ()
         return [
             (name, value)
             for name, value in dict(self.headers).items()

@@ -14,6 +14,7 @@ from rackfit_proto.units import MILLI, SECOND_NS, ceil_div
 # Looking a member up in an enum costs more than the check that it is for.
 _GROUP, _TASK = Scope.GROUP, Scope.TASK
 _HELD, _SUBMITTED, _SPENT = Measure.HELD, Measure.SUBMITTED, Measure.SPENT
+_NOBODY = Account()
 
 
 class Breach(NamedTuple):
@@ -92,7 +93,7 @@ def _assess(
     asks = _asks_of(claim.shape)
     time_limit_s = claim.time_limit_s or _default_time_limit_s(rules, asks)
     duration = (time_limit_s * SECOND_NS or FOREVER_NS) * factor
-    user = group.users.get(claim.user) or Account()
+    user = group.users.get(claim.user) or _NOBODY
     narrowing: list[tuple[Breach, Allowance]] = []
     for cap in caps:
         _, resource, value, unit, scope, measure = cap

@@ -55,7 +55,8 @@ def show_seats(
     for seat in seats:
         placement = reply.placements.add(node=seat.node, gpus=seat.cards)
         if seat.cards:
-            placement.annotations[keys.GPU_INDEX] = ",".join(map(str, seat.cards))
-            placement.annotations[keys.PREDICATE_TIME] = str(placed_ns)
+            annotations = placement.annotations
+            annotations[keys.GPU_INDEX] = ",".join(map(str, seat.cards))
+            annotations[keys.PREDICATE_TIME] = str(placed_ns)
         if seat.zones is not None:
             placement.annotations[keys.TOPOLOGY_DECISION] = numa.decision_json(seat.zones, need)

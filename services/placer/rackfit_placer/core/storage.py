@@ -3,6 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from json.encoder import encode_basestring_ascii
 from typing import Final
 
 from google.protobuf.message import Message
@@ -33,7 +34,8 @@ def record_of(pool: Pool, key: Key) -> tuple[str, bytes | None]:
     value = _ENCODERS[kind](pool, *names)
     if isinstance(value, Message):
         value = value.SerializeToString(deterministic=True)
-    return json.dumps(key), value
+    # As `json.dumps(key)`, which takes longer to set up than to encode.
+    return f"[{', '.join(map(encode_basestring_ascii, key))}]", value
 
 
 def restore(pool: Pool, records: Mapping[str, bytes]) -> None:
