@@ -88,6 +88,12 @@ def test_a_bad_task_file_is_named(tmp_path, text, cause):
         _tasks(None, tmp_path / "tasks.yaml", {})
 
 
+def test_a_flag_completes_a_files_task(tmp_path):
+    (tmp_path / "tasks.yaml").write_text("name: a\ngpus: 1")
+    (read,) = _tasks(None, tmp_path / "tasks.yaml", {"gpu_model": ["t4"]})
+    assert (read.gpu.count, read.gpu.models) == (1, ["t4"])
+
+
 def test_a_file_is_not_taken_for_a_name():
     with pytest.raises(InvalidInputError, match="put -f before it"):
         _tasks("tasks.yaml", None, {})

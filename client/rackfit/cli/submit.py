@@ -134,11 +134,10 @@ def _tasks(name: str | None, file: Path | None, flags: dict[str, Any]) -> list["
     if name and name.lower().endswith((".yaml", ".yml")):
         raise InvalidInputError(f"{quoted(name)} looks like a file: put -f before it.")
     defaults, flags = {"user": _login_name()}, {**flags, "name": name}
-    alone = task_from(defaults, {"name": f"task-{uuid.uuid4().hex[:8]}"}, flags)
     if not file:
-        if not (name or any(flags.values())):
+        if not any(flags.values()):
             raise InvalidInputError("Say what to submit, as in `rackfit submit train --gpus 2`.")
-        return [alone]
+        return [task_from(defaults, {"name": f"task-{uuid.uuid4().hex[:8]}"}, flags)]
     tasks: dict[str, Task] = {}
     for number, entry in enumerate(read_task_file(file), 1):
         try:

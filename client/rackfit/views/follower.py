@@ -102,7 +102,7 @@ class Follower:
             service = placer_service(self.pool, Settings())
             async with open_standby(self._cluster, service) as standby:
                 opened.set_result(standby)
-                sequence = None
+                sequence, self._looked_at = None, time.monotonic()  # Opening can take long.
                 while time.monotonic() < self._looked_at + _UNWATCHED_S:
                     if sequence != standby.replica.checkpoint.sequence:
                         sequence = standby.replica.checkpoint.sequence
