@@ -6,7 +6,7 @@ import sys
 from functools import partial
 from typing import Any, Final
 
-from rich.console import Console, Group
+from rich.console import Console, ConsoleDimensions, Group
 from rich.live import Live
 from rich.text import Text
 
@@ -18,6 +18,7 @@ from rackfit.views.tasks import Selection
 from rackfit_proto.errors import RackfitError
 
 _TASK_ROWS: Final = 20
+_WIDE: Final = 120
 _FRAME_LINES: Final = 13  # Titles, headings and gaps.
 
 
@@ -30,16 +31,19 @@ def overview(moment: Moment) -> dict[str, Any]:
     }
 
 
-def _screen(pool: str, height: int | None, moment: Moment) -> Group:
+def _screen(pool: str, size: ConsoleDimensions | None, moment: Moment) -> Group:
     fleet, tasks = moment.totals, moment.tasks
-    spare = max(height - _FRAME_LINES - len(fleet.cards), 4) if height else None
+    spare = max(size.height - _FRAME_LINES - len(fleet.cards), 4) if size else None
     quotas = quota_rows(moment.pool)[: spare and spare // 2]
     rows, _ = tasks.page(Selection(), 0, spare - len(quotas) if spare else _TASK_ROWS)
     nodes = ", ".join(f"{count} {state}" for state, count in fleet.nodes.items()) or "none"
     title = (
         f"Pool {pool}. Nodes: {nodes}. Tasks: {tasks.waiting} waiting, {tasks.on_nodes} on nodes."
     )
-    tables = totals_table(fleet), quota_table(quotas), task_table(rows)
+    queue = task_table(rows)
+    if size and size.width < _WIDE:
+        queue.columns = [each for each in queue.columns if each.header not in ("For", "Asks")]
+    tables = totals_table(fleet), quota_table(quotas), queue
     parts = (part for each in tables if each.rows for part in (Text(), each))
     return Group(Text(title, "bold"), *parts)
 
@@ -67,7 +71,7 @@ async def _keep_showing(follower: Follower, interval_s: float) -> None:
     with Live(console=console, screen=True, auto_refresh=False) as live:
         while True:
             try:
-                screen = await follower.look(partial(_screen, follower.pool.pool, console.height))
+                screen = await follower.look(partial(_screen, follower.pool.pool, console.size))
                 warning = follower.warning
             except RackfitError as error:
                 screen, warning = Group(), printable(str(error))
