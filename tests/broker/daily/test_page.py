@@ -98,6 +98,7 @@ def test_the_page_by_keyboard_alone(url, client, daily_pool, tmp_path):
         page.on("request", lambda request: asked.append(request.url))
         page.goto(url)
         press, rows = page.keyboard.press, page.locator("#tasks tr")
+        expect(page.locator("#status")).to_have_text("Live")
         expect(page.locator("#count")).to_have_text("1 to 50 of 62")
         expect(page.locator("#quotas .full", has_text=daily_pool)).to_contain_text("<u>")
         expect(rows.first).to_contain_text("QOSGrpGRES")
@@ -112,6 +113,7 @@ def test_the_page_by_keyboard_alone(url, client, daily_pool, tmp_path):
         expect(rows).to_have_text([re.compile("first.*PLACED.*big gpu 0,1")])
         for key in "/", "Shift+Tab", "Enter":
             press(key)
+        expect(page.locator("#count")).to_have_text("1 to 50 of 62")
         page.get_by_role("button", name="Next").press("Enter")
         expect(page.locator("#count")).to_have_text("51 to 62 of 62")
 
