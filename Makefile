@@ -12,7 +12,7 @@ up: install
 	@$(BIN)/rackfit up
 
 test: .venv/installed-dev
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses=2 --dist=loadfile $(TEST_FLAGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

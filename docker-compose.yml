@@ -10,6 +10,7 @@ x-service: &service
     RACKFIT_BOOTSTRAP: kafka:19092
     # Every address of the container. The host publishes it on 127.0.0.1 alone.
     RACKFIT_GRPC: 0.0.0.0:28082
+    RACKFIT_METRICS: 0.0.0.0:28090
   healthcheck:
     test: [CMD, rackfit, health, --grpc, "127.0.0.1:28082"]
     interval: 10s
@@ -66,6 +67,31 @@ services:
       interval: 10s
       timeout: 20s
       start_period: 60s
+
+  prometheus:
+    profiles: [monitoring]
+    image: prom/prometheus:v3.5.0
+    restart: unless-stopped
+    ports: ["127.0.0.1:9090:9090"]
+    volumes:
+      - ./monitoring/prometheus.yml:/etc/prometheus/prometheus.yml:ro
+      - ./monitoring/alerts.yml:/etc/prometheus/alerts.yml:ro
+    healthcheck:
+      test: [CMD, wget, -q, --spider, "http://127.0.0.1:9090/-/ready"]
+
+  grafana:
+    profiles: [monitoring]
+    image: grafana/grafana:12.1.0
+    restart: unless-stopped
+    ports: ["127.0.0.1:3000:3000"]
+    environment:
+      GF_AUTH_ANONYMOUS_ENABLED: "true"
+    volumes:
+      - ./monitoring/grafana/datasources.yml:/etc/grafana/provisioning/datasources/rackfit.yml:ro
+      - ./monitoring/grafana/dashboards.yml:/etc/grafana/provisioning/dashboards/rackfit.yml:ro
+      - ./monitoring/grafana/rackfit.json:/etc/grafana/dashboards/rackfit.json:ro
+    healthcheck:
+      test: [CMD, wget, -q, --spider, "http://127.0.0.1:3000/api/health"]
 
 volumes:
   kafka:

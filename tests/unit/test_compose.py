@@ -43,6 +43,16 @@ def test_the_page_is_published_and_probed_where_it_listens(monkeypatch):
     assert f"127.0.0.1:{port}/healthz" in service["healthcheck"]["test"][-1]
 
 
+def test_prometheus_scrapes_where_the_services_listen_and_every_mount_is_there():
+    scrapes = yaml.safe_load((ROOT / "monitoring/prometheus.yml").read_text())["scrape_configs"]
+    assert scrapes[0]["static_configs"][0]["targets"] == [
+        SERVICES[role]["environment"]["RACKFIT_METRICS"].replace("0.0.0.0", role)
+        for role in ("placer", "qos")
+    ]
+    for mount in SERVICES["prometheus"]["volumes"] + SERVICES["grafana"]["volumes"]:
+        assert (ROOT / mount.split(":")[0]).is_file()
+
+
 def test_docker_compose_accepts_the_file():
     for compose in ["docker", "compose"], ["docker-compose"]:
         if (
@@ -52,7 +62,9 @@ def test_docker_compose_accepts_the_file():
             break
     else:
         lacks("Docker Compose")
-    config = json.loads(subprocess.check_output([*compose, "config", "--format=json"], cwd=ROOT))
+    command = [*compose, "--profile=monitoring", "config", "--format=json"]
+    config = json.loads(subprocess.check_output(command, cwd=ROOT))
+    assert set(config["services"]) == set(SERVICES)
     for service in config["services"].values():
         assert service["healthcheck"]["test"]
         assert {port["host_ip"] for port in service["ports"]} == {"127.0.0.1"}

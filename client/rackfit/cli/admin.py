@@ -38,10 +38,7 @@ def acls(
     grpc: Annotated[bool, option("--with-grpc", "The service also serves gRPC.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Print the least Kafka permissions that a role needs, as a script for kafka-acls.sh.
-
-    Example: rackfit acls submitter --principal User:team-a | sh -s -- --bootstrap-server HOST:PORT
-    """
+    """Print the least Kafka permissions that a role needs, as a script for kafka-acls.sh."""
     from rackfit.acls import acls_for
 
     principal = principal if ":" in principal else f"User:{principal}"
@@ -62,10 +59,7 @@ def _service(cluster: "Cluster", pool: str, of_qos: bool) -> "Service":
 def list_letters(
     cluster: "Cluster", pool: PoolName = "default", qos: OfQos = False, as_json: AsJson = False
 ) -> None:
-    """List the records that were refused, each with its cause.
-
-    Example: rackfit dead-letters list --pool gpu
-    """
+    """List the records that were refused, each with its cause."""
     import base64
     from datetime import UTC, datetime
 
@@ -100,10 +94,7 @@ def resend(
     pool: PoolName = "default",
     qos: OfQos = False,
 ) -> None:
-    """Send dead letters again, unchanged. One that is still refused becomes a new letter.
-
-    Example: rackfit dead-letters resend 0 2
-    """
+    """Send dead letters again, unchanged. One that is still refused becomes a new letter."""
     from rackfit import dead_letters
     from rackfit_proto.errors import InvalidInputError
 
@@ -124,10 +115,7 @@ def backup(
     file: BackupFile,
     journal: Annotated[bool, option("--with-journal", "With the pools' journals.")] = False,
 ) -> None:
-    """Save the state of every pool and of the QoS service, while they run.
-
-    Example: rackfit backup tonight.jsonl.gz
-    """
+    """Save the state of every pool and of the QoS service, while they run."""
     from rackfit.backup import back_up
 
     _show_counts(with_kafka(cluster, back_up(cluster, file, journal=journal)))
@@ -135,10 +123,7 @@ def backup(
 
 @with_cluster
 def restore(cluster: "Cluster", file: BackupFile) -> None:
-    """Fill empty topics from a backup, before any service starts.
-
-    Example: rackfit restore tonight.jsonl.gz --bootstrap new-kafka:9092
-    """
+    """Fill empty topics from a backup, before any service starts."""
     from rackfit import backup
 
     _show_counts(with_kafka(cluster, backup.restore(cluster, file)))

@@ -50,8 +50,15 @@ def _setting(flag: str, text: str, **details: Any) -> Any:
     return option(flag, text, rich_help_panel="Pool settings", **details)
 
 
+def _uint32(text: str) -> int:
+    if not (text.isdecimal() and len(text) <= 10 and int(text) < 2**32):
+        raise typer.BadParameter(f"it must be a whole number from 0 to {2**32 - 1}.")
+    return int(text)
+
+
 def _count(flag: str, text: str) -> Any:
-    return _setting(flag, text, min=0, max=2**32 - 1, metavar="N")
+    # With typer's own range, the help has no room for the flags' names.
+    return _setting(flag, text, parser=_uint32, metavar="N")
 
 
 @dataclasses.dataclass(frozen=True)
