@@ -49,7 +49,10 @@ class LivePool:
                 self.client.flush()
 
     def take(self, number):
-        self._replies += (records := self.client.replies.take(number))
+        records = []
+        while left := number - len(records):  # In parts, since each has its own timeout.
+            records += self.client.replies.take(min(left, 10_000))
+        self._replies += records
         return records
 
     def rate_of(self, tasks):

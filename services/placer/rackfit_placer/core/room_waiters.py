@@ -24,16 +24,20 @@ class Size(NamedTuple):
     memory: int = 0
     cards: int = 0
     milli: int = 0
+    card_memory: int = 0
 
     @classmethod
     def of(cls, shape: Shape) -> "Size":
         amounts = (0, 0) if shape.filter.offline else (shape.cpu, shape.memory)
-        cards, milli = shape.cards[:2] if shape.cards else (0, 0)
-        return cls(shape.filter, *map(_rounded_down, (*amounts, cards, milli)))
+        need = shape.cards
+        of_cards = (need.cards, need.milli, need.memory) if need else ()
+        return cls(shape.filter, *map(_rounded_down, (*amounts, *of_cards)))
 
     def may_fit(self, node: Node) -> bool:
-        wanted, cpu, memory, cards, milli = self
+        wanted, cpu, memory, cards, milli, card_memory = self
         if (cpu and cpu > node.free[0]) or (memory and memory > node.free[1]):
+            return False
+        if card_memory and card_memory > max(node.cards.free_memory, default=0):
             return False
         free = node.cards.free_milli
         enough = not cards or (len(free) >= cards and sorted(free)[-cards] >= milli)
