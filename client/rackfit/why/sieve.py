@@ -17,7 +17,7 @@ from rackfit_proto.errors import quoted
 from rackfit_proto.units import MILLI
 
 _SHOWN: Final = 5
-_OPEN: Final = NodeFilter(frozenset(), (), "", True, False, None)
+_OPEN: Final = NodeFilter(tolerates_unschedulable=True)
 # A word for programs, a phrase for people, and what a node must pass.
 Filter = tuple[str, str, Callable[[Node], object]]
 

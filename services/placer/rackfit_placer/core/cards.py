@@ -48,7 +48,7 @@ def _matches(wanted: CardKind, kind: CardKind) -> bool:
 
 
 class CardNeed(NamedTuple):
-    """`count` cards, and on each `milli` thousandths or `memory` bytes."""
+    """So many `cards`, and on each `milli` thousandths or `memory` bytes."""
 
     cards: int
     milli: int

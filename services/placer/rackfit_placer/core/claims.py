@@ -16,12 +16,18 @@ _CACHED_BYTES: Final = 1024
 class NodeFilter(NamedTuple):
     """The conditions that only a node's new description can change."""
 
-    selectors: frozenset[str]
-    labels: tuple[tuple[str, str], ...]
-    same_label: str
-    tolerates_unschedulable: bool
-    offline: bool
-    cards: CardFilter | None
+    selectors: frozenset[str] = frozenset()
+    labels: tuple[tuple[str, str], ...] = ()
+    same_label: str = ""
+    tolerates_unschedulable: bool = False
+    offline: bool = False
+    cards: CardFilter | None = None
+
+    @property
+    def sees_only_make(self) -> bool:
+        """Whether nodes of one `Node.make` pass it alike. With a new condition, they do not."""
+        tolerant, offline, cards = self.tolerates_unschedulable, self.offline, self.cards
+        return self == NodeFilter(tolerates_unschedulable=tolerant, offline=offline, cards=cards)
 
 
 class Shape(NamedTuple):

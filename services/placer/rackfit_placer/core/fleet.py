@@ -101,7 +101,7 @@ class Fleet:
         if not kinds:
             return self.only(())
         cards = CardFilter(any_of=frozenset(kinds))
-        return self._passing_filter(NodeFilter(frozenset(), (), "", True, False, cards))
+        return self._passing_filter(NodeFilter(tolerates_unschedulable=True, cards=cards))
 
     def _passing_filter(self, wanted: NodeFilter) -> Mask:
         mask = self._passing.pop(wanted, None)

@@ -44,9 +44,8 @@ class Prices:
         self.cpu_per_card = cpu_per_card
         self.memory_per_card = memory_per_card  # MiB.
         self.models = models  # For each thousandth of a card.
-        self.tightness = (
-            tightness  # What each free thousandth of a node costs the task placed there.
-        )
+        # What each free thousandth of a node costs the task placed there.
+        self.tightness = tightness
 
     def stored(self) -> state_pb2.Prices:
         return state_pb2.Prices(**vars(self))

@@ -10,7 +10,7 @@ import numpy as np
 
 from rackfit_placer.core import columns, validation
 from rackfit_placer.core.allocation import Allocation
-from rackfit_placer.core.claims import Shape
+from rackfit_placer.core.claims import NodeFilter, Shape
 from rackfit_placer.core.columns import CAPACITY, Table
 from rackfit_placer.core.nodes import Seat
 from rackfit_proto.inline_pb2 import MergedSpec
@@ -35,7 +35,9 @@ def seats_among(spec: Spec, shape: Shape, policy: Allocation) -> list[Seat] | No
     wanted = shape.filter
     if shape.cards or shape.counters or shape.members > 1:
         return None
-    if wanted.labels or wanted.same_label or wanted.offline:
+    if wanted != NodeFilter(
+        wanted.selectors, tolerates_unschedulable=wanted.tolerates_unschedulable
+    ):
         return None
     # One node with all that any has: the parser's merging spares a look at each.
     merged = MergedSpec.FromString(spec.SerializeToString()).nodes

@@ -144,10 +144,8 @@ def best_seat(
     fleet: Fleet, shape: Shape, policy: Policy, mask: Mask, trial: Trial, whole_fleet: bool = False
 ) -> Seat | None:
     """`whole_fleet` says that `mask` is all that pass the shape's filters."""
-    order, wanted = shape.cards and policy.card_order(shape.cards), shape.filter
-    if whole_fleet and not (
-        shape.node_name or wanted.selectors or wanted.labels or wanted.same_label
-    ):
+    order = shape.cards and policy.card_order(shape.cards)
+    if whole_fleet and not shape.node_name and shape.filter.sees_only_make:
         # The first nearly always has a seat, and can be found without scoring every node.
         first = fleet.first_ranked(shape, policy, mask)
         if first is None:

@@ -163,11 +163,8 @@ class _Search:
         best, best_cost, compared = None, (math.inf, 0, 0), 0
         lowest = min(self._pool.rules[name].priority for name in self._names)
         for node, fewest, least_work in self._hopeful(mask):
-            if (
-                fewest,
-                fewest * lowest,
-                least_work * _SLACK,
-            ) >= best_cost or compared == _NODES_COMPARED:
+            least_cost = fewest, fewest * lowest, least_work * _SLACK
+            if least_cost >= best_cost or compared == _NODES_COMPARED:
                 break
             if (victims := self._cheapest_on(node, trial)) is not None:
                 compared += 1
