@@ -9,6 +9,7 @@ from confluent_kafka import KafkaException
 from confluent_kafka.admin import AdminClient
 
 from rackfit.local.broker import HOST, Broker, free_port, new_cluster_id
+from rackfit.local.jars import find_jars
 
 COUNT = 3
 SETTINGS = {
@@ -42,6 +43,7 @@ def three_brokers(folder):
             Broker(folder / f"broker-{number}", clients[number], SETTINGS | own, cluster_id)
         )
 
+    find_jars()  # Or each thread would fetch them.
     try:
         with ThreadPoolExecutor() as threads:
             list(threads.map(start, range(COUNT)))

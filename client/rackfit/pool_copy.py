@@ -4,12 +4,13 @@ import asyncio
 import time
 
 from rackfit.engine import tick_at
-from rackfit_bus.admin import require_topic
+from rackfit_bus.admin import has_topic, require_topic
 from rackfit_bus.clients import Cluster
 from rackfit_bus.state import CHECKPOINT_KEY, read_state
 from rackfit_bus.topics import PoolTopics
 from rackfit_placer.core import storage
 from rackfit_placer.core.placer import Placer
+from rackfit_placer.core.pool import Pool
 
 
 async def read_placer(cluster: Cluster, topics: PoolTopics) -> Placer:
@@ -20,3 +21,10 @@ async def read_placer(cluster: Cluster, topics: PoolTopics) -> Placer:
     placer = await asyncio.to_thread(Placer, records)
     placer.apply(tick_at(time.time_ns()))
     return placer
+
+
+async def read_pool(cluster: Cluster, topics: PoolTopics) -> Pool | None:
+    """None if there is no such pool."""
+    if not await has_topic(cluster, topics.state):
+        return None
+    return (await read_placer(cluster, topics)).pool

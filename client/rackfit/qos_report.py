@@ -2,24 +2,11 @@
 
 from collections.abc import Sequence
 
-from rackfit.pool_copy import read_placer
 from rackfit.sacctmgr import fields, values
 from rackfit.terminal import print_table
 from rackfit.views.quota import limit_rows
-from rackfit_bus.admin import has_topic
-from rackfit_bus.clients import Cluster
-from rackfit_bus.topics import PoolTopics
 from rackfit_placer.core.pool import Pool
 from rackfit_proto import Slurmdb_qos_rec, qos
-
-
-async def read_pool(cluster: Cluster, topics: PoolTopics) -> Pool | None:
-    """A copy of the pool as last committed, with time moved on to now."""
-    return (
-        (await read_placer(cluster, topics)).pool
-        if await has_topic(cluster, topics.state)
-        else None
-    )
 
 
 def print_list(records: Sequence[Slurmdb_qos_rec], pool: Pool | None) -> None:

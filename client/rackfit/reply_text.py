@@ -24,6 +24,9 @@ def where(reply: ServerReply) -> str:
     return "; ".join(seats)
 
 
+def why(reply: ServerReply) -> str:
+    return ": ".join(filter(None, (reply.reason, reply.error)))
+
+
 def one_line(reply: ServerReply) -> str:
-    why = ": ".join(filter(None, (reply.reason, reply.error)))
-    return "  ".join(filter(None, (reply.task, State.Name(reply.state), where(reply), why)))
+    return "  ".join(filter(None, (reply.task, State.Name(reply.state), where(reply), why(reply))))

@@ -6,7 +6,7 @@ from typing import Final
 
 from rich.text import Text
 
-from rackfit.reply_text import state_text, where
+from rackfit.reply_text import state_text, where, why
 from rackfit.terminal import print_table, printable
 from rackfit_proto import Outcome, ServerReply, State
 
@@ -61,5 +61,4 @@ def _counts(counts: Counter[str]) -> str:
 
 
 def _row(reply: ServerReply) -> tuple[str | Text, ...]:
-    why = ": ".join(filter(None, (reply.reason, reply.error)))
-    return reply.task, state_text(reply.state), where(reply), why
+    return reply.task, state_text(reply.state), where(reply), why(reply)

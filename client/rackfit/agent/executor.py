@@ -1,6 +1,5 @@
 """What to launch, stop and report, from the latest reply on each task that was placed here."""
 
-import fcntl
 import json
 import re
 import signal
@@ -14,6 +13,7 @@ from google.protobuf import json_format
 
 from rackfit.agent.keeper import write_whole
 from rackfit.agent.member import Member
+from rackfit.folder_lock import lock_folder
 from rackfit_proto import Event, Finish, ServerReply, State, TaskRef
 from rackfit_proto.errors import RackfitError
 
@@ -50,14 +50,7 @@ class Executor:
         self._runs: dict[str, Run] = {}
         self._dying: list[Run] = []
         self._changed = False
-        try:
-            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self._lock = (self._folder / "lock").open("w")
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise RackfitError(f"Another agent is using {folder}.") from None
-        except OSError as error:
-            raise RackfitError(f"{folder} cannot be used: {error.strerror}.") from None
+        self._lock = lock_folder(folder, "agent", 0o700)
         if (self._folder / "runs.json").exists():
             self._load()
 

@@ -12,6 +12,7 @@ from rackfit_bus.admin import has_topic
 from rackfit_bus.caller import produce
 from rackfit_bus.clients import KAFKA_FAILURES, REQUEST_TIMEOUT_S, Cluster
 from rackfit_bus.process import stop_on_signal
+from rackfit_bus.racing import first_of
 from rackfit_bus.reader import end_offsets, open_reader
 from rackfit_bus.records import EVENT_HEADERS, Outgoing
 from rackfit_bus.topics import PoolTopics
@@ -37,19 +38,7 @@ async def run_agent(
                 log.warning("Kafka failed; trying again", error=repr(error))
             await asyncio.sleep(_RETRY_S)
 
-    await _first_of(asyncio.create_task(serve()), asyncio.create_task(stop_on_signal().wait()))
-
-
-async def _first_of(*tasks: "asyncio.Task[object]") -> None:
-    try:
-        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        for task in tasks:
-            task.cancel()
-        outcomes = await asyncio.gather(*tasks, return_exceptions=True)
-    for outcome in outcomes:
-        if isinstance(outcome, Exception):
-            raise outcome
+    await first_of(serve(), stop_on_signal().wait())
 
 
 async def _serve(
@@ -96,5 +85,4 @@ async def _serve(
     async with cluster.producer() as producer:
         await report()
         log.info("ready")
-        work = [keep_reporting(), *([execute(executor)] if executor else [])]
-        await _first_of(*map(asyncio.create_task, work))
+        await first_of(keep_reporting(), *([execute(executor)] if executor else []))

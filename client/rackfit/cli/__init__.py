@@ -6,17 +6,21 @@ from typing import Annotated
 import typer
 
 from rackfit.cli import (
+    admin,
     agent,
     controls,
     examples,
     help,
     importing,
+    journal,
     logs,
     looking,
     qos,
     services,
     submit,
     usage,
+    whatif,
+    why,
 )
 from rackfit.cli.errors import reporting_errors
 
@@ -44,13 +48,15 @@ def _main(
     pass
 
 
-logs.add_to(app)
-services.add_to(app)
-for command in usage.usage, agent.agent, examples.examples:
+for command in (
+    *(looking.queue, looking.nodes, looking.top, looking.web, looking.doctor, usage.usage),
+    *(logs.replay, logs.send, journal.journal, journal.verify, whatif.whatif, why.why),
+    *(services.up, services.serve, services.health, agent.agent, examples.examples),
+):
     app.command()(reporting_errors(command))
 app.command("import")(reporting_errors(importing.import_listing))
 app.add_typer(qos.app, name="qos")
+admin.add_to(app)
 controls.add_to(app)
 submit.add_to(app)
-looking.add_to(app)
 help.arrange(app)

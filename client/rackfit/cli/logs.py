@@ -4,10 +4,7 @@ from collections import Counter
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Final
 
-import typer
-
-from rackfit.cli import journal, whatif, why
-from rackfit.cli.errors import reporting_errors, with_kafka
+from rackfit.cli.errors import with_kafka
 from rackfit.cli.options import (
     AsJson,
     Log,
@@ -65,7 +62,7 @@ def send(
     """Produce an event log to a live stack, and show the answers."""
     from rackfit.eventlog import json_line, read_log
     from rackfit.files import at_line
-    from rackfit.importers.listing import counted
+    from rackfit.phrases import counted
     from rackfit.report import Report
     from rackfit.sender import Sender, route
     from rackfit.terminal import notice
@@ -104,8 +101,3 @@ def send(
             report.show(even_if_empty=False)
 
     with_kafka(cluster, run())
-
-
-def add_to(app: typer.Typer) -> None:
-    for command in replay, send, journal.journal, journal.verify, whatif.whatif, why.why:
-        app.command()(reporting_errors(command))

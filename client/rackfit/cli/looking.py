@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from rackfit.cli.errors import Status, reporting_errors, with_kafka
+from rackfit.cli.errors import Status, with_kafka
 from rackfit.cli.options import AsJson, PoolName, option, with_cluster
 
 if TYPE_CHECKING:
@@ -160,7 +160,7 @@ def doctor(
 
 
 def _read(cluster: "Cluster", name: str) -> "Pool":
-    from rackfit.qos_report import read_pool
+    from rackfit.pool_copy import read_pool
     from rackfit_proto.errors import RackfitError
 
     pool = with_kafka(cluster, read_pool(cluster, cluster.pool(name)))
@@ -184,8 +184,3 @@ def _note_rest(count: int) -> None:
 def _print_json(rows: Iterable[Any]) -> None:
     for row in rows:
         print(json.dumps(row._asdict()))
-
-
-def add_to(app: typer.Typer) -> None:
-    for command in queue, nodes, top, web, doctor:
-        app.command()(reporting_errors(command))

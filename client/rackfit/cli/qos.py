@@ -207,7 +207,7 @@ def _record(cluster: "Cluster", name: str) -> "Slurmdb_qos_rec":
 
 
 def _pool(cluster: "Cluster", name: str) -> "Pool | None":
-    from rackfit.qos_report import read_pool
+    from rackfit.pool_copy import read_pool
     from rackfit.terminal import notice
 
     pool = with_kafka(cluster, read_pool(cluster, cluster.pool(name)))

@@ -7,8 +7,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from rackfit.cli import admin
-from rackfit.cli.errors import reporting_errors
 from rackfit.cli.options import (
     PoolName,
     PoolOptions,
@@ -170,9 +168,3 @@ def health(
     print(phase)
     if phase is not Phase.ACTIVE and not (standby_ok and phase is Phase.STANDBY):
         raise typer.Exit(1)
-
-
-def add_to(app: typer.Typer) -> None:
-    for command in up, serve, health:
-        app.command()(reporting_errors(command))
-    admin.add_to(app)

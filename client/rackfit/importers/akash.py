@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from typing import Final
 
 from rackfit.importers.documents import Tree
-from rackfit.importers.listing import Imported, Listing, counted, some_of
+from rackfit.importers.listing import Imported, Listing
+from rackfit.phrases import counted, some_of
 from rackfit_proto import Event, Node
 from rackfit_proto.errors import InvalidInputError, quoted
 from rackfit_proto.units import INT64_MAX, MILLI

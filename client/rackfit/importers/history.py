@@ -4,7 +4,8 @@ from collections import Counter
 from typing import NamedTuple
 
 from rackfit.engine import tick_at
-from rackfit.importers.listing import Imported, some_of
+from rackfit.importers.listing import Imported
+from rackfit.phrases import some_of
 from rackfit_proto import Event, Node, Slurmdb_qos_rec, Task, TaskRef, qos
 from rackfit_proto.errors import InvalidInputError
 from rackfit_proto.events_pb2 import Run

@@ -7,7 +7,8 @@ from typing import Final
 
 from rackfit.importers import pods
 from rackfit.importers.documents import Tree
-from rackfit.importers.listing import Imported, Listing, Options, counted, some_of
+from rackfit.importers.listing import Imported, Listing, Options
+from rackfit.phrases import counted, some_of
 from rackfit_placer.core import keys, validation
 from rackfit_placer.core.inventory import lent_amount
 from rackfit_proto import Event, Node

@@ -46,11 +46,3 @@ class Imported:
     left_out: list[str] = field(default_factory=list)
     pods: list["Pod"] = field(default_factory=list)  # They become events once the nodes are known.
     jobs: list["Job"] = field(default_factory=list)  # So do these.
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
-
-
-def some_of(names: Sequence[str]) -> str:
-    return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")

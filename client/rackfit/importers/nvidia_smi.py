@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from typing import Final
 
 from rackfit.importers.kubernetes import card_info
-from rackfit.importers.listing import Imported, Listing, counted
+from rackfit.importers.listing import Imported, Listing
 from rackfit.importers.tables import Table, find_table, rows_without_headings
+from rackfit.phrases import counted
 from rackfit_placer.core import keys, validation
 from rackfit_proto import Event, Node
 from rackfit_proto.akash_pb2 import GPUInfo

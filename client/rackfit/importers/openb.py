@@ -5,8 +5,9 @@ from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from typing import Final
 
-from rackfit.importers.listing import Imported, Listing, counted
+from rackfit.importers.listing import Imported, Listing
 from rackfit.importers.tables import find_table
+from rackfit.phrases import counted
 from rackfit_placer.core import validation
 from rackfit_proto import Event, Node, TaskRef
 from rackfit_proto.akash_pb2 import GPUInfo

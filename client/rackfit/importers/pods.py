@@ -6,7 +6,8 @@ from fractions import Fraction
 from typing import Final, NamedTuple
 
 from rackfit.importers.documents import Tree
-from rackfit.importers.listing import Imported, counted, some_of
+from rackfit.importers.listing import Imported
+from rackfit.phrases import counted, some_of
 from rackfit_placer.core import keys
 from rackfit_proto import Event, Node, Task
 from rackfit_proto.errors import InvalidInputError, quoted

@@ -7,8 +7,9 @@ from datetime import UTC, datetime
 from typing import Final
 
 from rackfit.importers.history import Job
-from rackfit.importers.listing import Imported, Listing, counted
+from rackfit.importers.listing import Imported, Listing
 from rackfit.importers.tables import Table, find_table
+from rackfit.phrases import counted
 from rackfit.sacctmgr import values
 from rackfit_proto import Finish, Task, qos
 from rackfit_proto.errors import InvalidInputError, quoted

@@ -5,7 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Final
 
-from rackfit.importers.listing import Imported, Listing, counted, some_of
+from rackfit.importers.listing import Imported, Listing
+from rackfit.phrases import counted, some_of
 from rackfit_placer.core import validation
 from rackfit_proto import Event, Node
 from rackfit_proto.akash_pb2 import GPUInfo

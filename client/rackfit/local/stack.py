@@ -1,7 +1,6 @@
 """The broker and both services as child processes, kept running until told to stop."""
 
 import asyncio
-import fcntl
 import os
 import socket
 import sys
@@ -10,6 +9,7 @@ from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 from typing import Final, NamedTuple
 
+from rackfit.folder_lock import lock_folder
 from rackfit.local.broker import HOST, Broker, free_port
 from rackfit.local.child import Child
 from rackfit.web.server import listen, serve_page
@@ -17,6 +17,7 @@ from rackfit_bus.grpc_access import Listener
 from rackfit_bus.grpc_host import host
 from rackfit_bus.phases import Phase
 from rackfit_bus.process import stop_on_signal
+from rackfit_bus.racing import first_of
 from rackfit_bus.topics import PoolTopics
 from rackfit_placer.gateway import PlacerGateway
 from rackfit_proto import Settings
@@ -61,7 +62,7 @@ async def run_stack(
 
         async def run() -> None:
             grpc_address = "" if placer_flags is None else f"{HOST}:{free_port(ports.grpc)}"
-            _lock(folder, stack)
+            stack.enter_context(lock_folder(folder, "`rackfit up`"))
             page = None if placer_flags is None else stack.enter_context(_page_socket(ports.web))
             broker = Broker(folder, ports.kafka)
             stack.callback(broker.stop)
@@ -88,12 +89,7 @@ async def run_stack(
                 print(f"The page is at {url}", flush=True)
             await _watch(broker, services)
 
-        running, stopped = asyncio.create_task(run()), asyncio.create_task(stop.wait())
-        await asyncio.wait([running, stopped], return_when=asyncio.FIRST_COMPLETED)
-        stopped.cancel()
-        running.cancel()
-        with suppress(asyncio.CancelledError):
-            await running
+        await first_of(run(), stop.wait())
 
 
 def _page_socket(port: int | None) -> socket.socket:
@@ -101,16 +97,6 @@ def _page_socket(port: int | None) -> socket.socket:
         with suppress(RackfitError):
             return listen(str(_WEB_PORT))
     return listen(str(port or 0))
-
-
-def _lock(folder: Path, stack: AsyncExitStack) -> None:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        fcntl.flock(stack.enter_context((folder / "lock").open("w")), fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        raise RackfitError(f"Another `rackfit up` is using {folder}.") from None
-    except OSError as error:
-        raise RackfitError(f"{folder} cannot be used: {error.strerror}.") from None
 
 
 async def _watch(broker: Broker, services: Sequence[Child]) -> None:

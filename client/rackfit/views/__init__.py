@@ -1,1 +1,1 @@
-"""A pool as plain rows, for the commands and the web page. Only these read the placer's insides."""
+"""A pool as plain rows, for the commands and the web page."""

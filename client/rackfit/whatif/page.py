@@ -61,7 +61,7 @@ def html_report(found: Comparison) -> str:
 
 
 def _plot(title: str, *series: Sequence[float]) -> Plot:
-    highest = max(1, *(round(value, 6) for values in series for value in values), 1)
+    highest = max([1, *(round(value, 6) for values in series for value in values)])
     step = 2 * 10 ** max(math.floor(math.log10(highest / 4)), 0)
     top = math.ceil(highest / step) * step
     lines = [

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 from rackfit import periods
+from rackfit.phrases import some_of
 from rackfit.terminal import printable
 from rackfit.why.explanation import Explanation, Fix, LimitUse
 
@@ -19,10 +20,8 @@ def _moment(text: str) -> str:
     return periods.moment_text(periods.datetime_ns(datetime.fromisoformat(text)))
 
 
-def _some(names: Sequence[str], count: int = 0) -> str:
-    shown = list(dict.fromkeys(names))[:5]
-    more = max(count, len(set(names))) - len(shown)
-    return ", ".join(shown) + (f" and {more} more" if more else "")
+def _nodes_text(of_members: Sequence[str]) -> str:
+    return some_of(list(dict.fromkeys(of_members)))
 
 
 def _number(amount: float | None) -> str:
@@ -31,13 +30,13 @@ def _number(amount: float | None) -> str:
 
 def _headline(told: Explanation) -> Iterator[str]:
     verb = "is" if told.sent else "would be"
-    where = f" on {_some(told.placed_on)}" if told.placed_on else ""
+    where = f" on {_nodes_text(told.placed_on)}" if told.placed_on else ""
     reason = f" ({told.reason})" if told.reason else ""
     yield f"{told.task} {verb} {told.state}{where}{reason} at {_moment(told.time)}."
     if told.sentence:
         yield told.sentence
     if told.preempts:
-        yield f"It would preempt {_some(told.preempts)}."
+        yield f"It would preempt {some_of(told.preempts)}."
     if told.since:
         yield f"It has been so since {_moment(told.since)}."
     if told.expected_start:
@@ -48,7 +47,7 @@ def _limits(told: Explanation) -> Iterator[str]:
     for use in told.limits:
         yield f"Limit {use.limit} of QoS {use.qos}, in {use.unit}: {_amounts(use)}"
         for holder in use.holders:
-            tasks = _some(holder.tasks, holder.task_count)
+            tasks = some_of(holder.tasks, holder.task_count)
             yield f"  {_number(holder.amount):>6}  {holder.user or '(no user)'}: {tasks}"
 
 
@@ -61,7 +60,7 @@ def _nodes(told: Explanation) -> Iterator[str]:
     if told.nodes:
         yield f"Nodes, each under the first thing that rules it out: {told.fleet_size}"
     for group in told.nodes:
-        yield f"  {group.count:>6}  {group.text}: {_some(group.nodes, group.count)}"
+        yield f"  {group.count:>6}  {group.text}: {some_of(group.nodes, group.count)}"
 
 
 def _ahead(told: Explanation) -> Iterator[str]:
@@ -86,5 +85,5 @@ def _fixes(told: Explanation) -> Iterator[str]:
 
 
 def _fix(fix: Fix) -> str:
-    preempts = f", preempting {_some(fix.preempts)}" if fix.preempts else ""
-    return f"  - {fix.text} (on {_some(fix.nodes)}{preempts})"
+    preempts = f", preempting {some_of(fix.preempts)}" if fix.preempts else ""
+    return f"  - {fix.text} (on {_nodes_text(fix.nodes)}{preempts})"
