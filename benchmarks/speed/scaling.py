@@ -3,6 +3,7 @@
 import gc
 import json
 import random
+import statistics
 import subprocess
 import sys
 import time
@@ -112,7 +113,8 @@ def readers_s(nodes, folder):
             engine.apply(event)
 
     works = lambda: SERVICE.restore(state), lambda: import_files([listing]), replay
-    return [min(_cpu_s(work) for _ in range(2)) for work in works]
+    # Each size runs about as long, or the machine's quick moments would favour the small one.
+    return [statistics.mean(_cpu_s(work) for _ in range(20_000 // nodes)) for work in works]
 
 
 def _as_kubectl(node):
