@@ -7,11 +7,11 @@ from pathlib import Path
 
 import psutil
 
-from rackfit.local.broker import Broker
+from rackfit_bus.clients import Cluster
 from rackfit_bus.reader import read_table
 from tests.support import workloads
 from tests.support.client import Client
-from tests.support.processes import serving
+from tests.support.processes import serving, up
 
 WAVE = 2000
 MIB = 1 << 20
@@ -22,23 +22,18 @@ def main():
     parser.add_argument("--tasks", type=int, default=1_000_000)
     count = parser.parse_args().tasks
     nodes, shapes = workloads.generated(1213, WAVE)
-    with tempfile.TemporaryDirectory() as scratch:
-        broker = Broker(Path(scratch))
-        try:
-            asyncio.run(broker.wait_until_ready())
-            bootstrap = broker.cluster.bootstrap
-            with (
-                serving("placer", bootstrap, Path(scratch)) as placer,
-                Client(bootstrap) as client,
-            ):
-                client.put_nodes(nodes)
-                print("    Tasks  Memory, MiB  State keys  Their MiB  Topic on disk, MiB")
-                for done in range(WAVE, count + 1, WAVE):
-                    come_and_go(client, shapes, done)
-                    if done % (count // 5) == 0:
-                        report(done, placer, broker, Path(scratch))
-        finally:
-            broker.kill()
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        up(scratch, "--broker-only") as (_, bootstrap),
+        serving("placer", bootstrap, Path(scratch)) as placer,
+        Client(bootstrap) as client,
+    ):
+        client.put_nodes(nodes)
+        print("    Tasks  Memory, MiB  State keys  Their MiB  Topic on disk, MiB")
+        for done in range(WAVE, count + 1, WAVE):
+            come_and_go(client, shapes, done)
+            if done % (count // 5) == 0:
+                report(done, placer, Cluster(bootstrap), Path(scratch))
 
 
 def come_and_go(client, shapes, wave):
@@ -47,12 +42,13 @@ def come_and_go(client, shapes, wave):
         client.submit(each)
     for each in shapes:
         client.report("cancel" if each.gpu.models else "finish", each.name)
+    client.flush()
     client.replies.take(2 * len(shapes))
 
 
-def report(done, placer, broker, folder):
+def report(done, placer, cluster, folder):
     memory = psutil.Process(placer.process.pid).memory_info().rss
-    table = asyncio.run(read_table(broker.cluster, "rackfit.default.state", wait=False))
+    table = asyncio.run(read_table(cluster, "rackfit.default.state", wait=False))
     size = sum(len(key) + len(record.value) for key, record in table.items())
     on_disk = sum(f.stat().st_size for f in folder.glob("kafka/rackfit.default.state-0/*.log"))
     print(
