@@ -169,8 +169,18 @@ def change_from(name: str, assignments: Iterable[tuple[str, str, str]]) -> Slurm
             raise InvalidInputError(f"{meant[0]} is given twice.")
         seen.add(meant)
         if left_out := assign(change, spelling, text, operator):
-            raise InvalidInputError(f"rackfit does not know {quoted(left_out[0])}.")
+            raise InvalidInputError(
+                f"rackfit does not know {quoted(left_out[0])}. {meant[0]} takes "
+                f"{', '.join(_choices(meant[0]))}."
+            )
     return change
+
+
+def _choices(name: str) -> list[str]:
+    if name in _PLAIN_FIELDS:
+        return list((Flag if name == "Flags" else PreemptMode).__members__)
+    resources = [limit.resource for limit in qos.LIMITS if limit.name == name]
+    return resources + [qos.model_resource("MODEL")] * (qos.CARDS in resources)
 
 
 def override_maps(change: Slurmdb_qos_rec) -> None:
