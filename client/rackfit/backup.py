@@ -15,7 +15,7 @@ from rackfit_bus.admin import ensure_topics, require_topic
 from rackfit_bus.clients import Cluster
 from rackfit_bus.outbox import Outbox
 from rackfit_bus.reader import end_offset, open_reader, read_all, read_table
-from rackfit_bus.records import MAX_OUTPUT_BYTES, Outgoing, Record, size_of
+from rackfit_bus.records import COMMIT, MAX_OUTPUT_BYTES, Outgoing, Record, size_of
 from rackfit_bus.service import Service
 from rackfit_bus.state import CHECKPOINT_KEY
 from rackfit_bus.topics import Topic
@@ -110,6 +110,8 @@ async def _stored_by(cluster: Cluster, service: Service, *, journal: bool) -> As
                 yield record
     if journal and service.journal:
         async for record in read_all(cluster, service.journal.name, wait=False):
+            if int(record.header(COMMIT) or 0) > checkpoint.sequence:
+                break  # The state was read before this commit.
             yield record
     name = service.requests.name
     end = await end_offset(cluster, name, committed=True)

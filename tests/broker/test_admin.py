@@ -1,6 +1,7 @@
 """Dead letters, backups and the largest transactions."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -72,6 +73,36 @@ def test_a_restored_backup_has_the_bookings_the_catalogue_and_the_undecided(
         assert client.decide(task("running", 8, qos="team")) == running
         assert brief(client.decide(task("large", 4, qos="team"))) == "QUEUED QOSGrpCpuLimit"
         assert client.change_qos(modify_qos("team", Grp_cpus=20)).error == ""
+
+
+def test_a_busy_pools_journal_goes_on_from_its_backup(cluster, name, tmp_path):
+    bootstrap, file = cluster.bootstrap, tmp_path / "backup.jsonl.gz"
+    old, new = (f"--topic-prefix={name}{suffix}" for suffix in "ab")
+    with (
+        serving("qos", bootstrap, tmp_path, old),
+        serving("placer", bootstrap, tmp_path, old),
+        Client(bootstrap, topic_prefix=f"{name}a") as client,
+        ThreadPoolExecutor() as threads,
+    ):
+        client.decide(task("first"))
+        saving = threads.submit(
+            rackfit, "backup", file, "--with-journal", "--bootstrap", bootstrap, old
+        )
+        while not saving.done():
+            client.decide(task("first"))
+        assert saving.result().returncode == 0
+    assert rackfit("restore", file, "--bootstrap", bootstrap, new).returncode == 0
+    with (
+        serving("placer", bootstrap, tmp_path, new),
+        Client(bootstrap, topic_prefix=f"{name}b") as client,
+    ):
+        client.submit(task("later"))
+        while client.take_replies(1)[0].task != "later":
+            pass
+    journal = rackfit("journal", "--bootstrap", bootstrap, new)
+    assert journal.returncode == 0, journal.stderr
+    assert '"first"' in journal.stdout
+    assert '"later"' in journal.stdout
 
 
 def test_one_event_can_set_off_100_000_replies(client, placer, name):

@@ -63,6 +63,25 @@ async def test_an_aborted_transaction_is_invisible(cluster, topic):
     assert await values(cluster, topic) == [b"before", b"after"]
 
 
+async def test_a_table_that_is_being_written_is_read_between_two_transactions(cluster, topic):
+    keys = [b"%d" % number for number in range(5)]
+
+    async def write(producer, number):
+        await commit(producer, topic, *((key, b"%d" % number * 400_000) for key in keys))
+
+    async with cluster.producer(topic.name) as producer:
+        await write(producer, 1)
+        # A fetch holds two records, so it can end inside a transaction.
+        records, number = [], 1
+        async for record in read_all(cluster, topic.name, wait=False):
+            records.append(record)
+            if (number := number + 1) < 10:
+                await write(producer, number)
+    table = {record.key: record.value[:1] for record in records}
+    assert list(table) == keys
+    assert len(set(table.values())) == 1
+
+
 async def test_a_second_producer_fences_the_first_and_aborts_its_work(cluster, topic):
     async with cluster.producer(topic.name) as first:
         await first.begin_transaction()

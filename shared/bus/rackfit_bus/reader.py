@@ -129,10 +129,16 @@ async def end_offset(cluster: Cluster, topic: str, *, committed: bool) -> int:
 
 async def read_all(cluster: Cluster, topic: str, *, wait: bool = True) -> AsyncIterator[Record]:
     """Every committed record so far. Unless `wait`, stop at the oldest open transaction."""
-    end = await end_offset(cluster, topic, committed=not wait)
-    async with open_reader(cluster, topic) as reader:
-        async for record in reader.read_until(end):
-            yield record
+    async with cluster.consumer(committed=not wait) as probe, open_reader(cluster, topic) as reader:
+        # The second round brings what replaced any record that the cleaner took during the first.
+        for _ in range(2):
+            end = (await end_offsets(probe, [topic]))[topic]
+            async for record in reader.read_until(end):
+                # The committed end lies between two transactions, and a fetch's end may not.
+                if record.offset >= end and not wait:
+                    reader.fetched.appendleft(record)
+                    break
+                yield record
 
 
 async def read_table(cluster: Cluster, topic: str, *, wait: bool = True) -> dict[bytes, Record]:
