@@ -30,8 +30,6 @@ def fill(client, pool, node_count, task_count):
         client.add_qos(f"{pool}-{team}", GrpTRES=cards, MaxJobsPerUser=200)
     rng = random.Random(1)
     for task in tasks:
-        if task.gpu.memoryMiB:  # Against a spent quota these are slow to decide, and add nothing.
-            task.gpu.memoryMiB, task.gpu.milli = 0, 375
         user = rng.randrange(1000)
         task.user, task.qos = f"user-{user}", f"{pool}-{TEAMS[user % len(TEAMS)]}"
     client.submit_many(tasks)

@@ -44,8 +44,8 @@ CPUS_AND_GIB = {(1, 4): 2, (3, 6): 6, (4, 16): 5, (6, 24): 3, (8, 32): 5, (12, 4
 TASKS_A_NODE = 6  # So many take three quarters of the cards.
 
 
-def catalogue():
-    return [add_qos(f"qos-{number}", **LIMITS) for number in range(QOS_COUNT)]
+def catalogue(prefix="qos", **limits):
+    return [add_qos(f"{prefix}-{number}", **LIMITS | limits) for number in range(QOS_COUNT)]
 
 
 def fleet(count):
@@ -56,7 +56,7 @@ def fleet(count):
     ]
 
 
-def tasks(count, prefix="task", *, all_different=False):
+def tasks(count, prefix="task", *, all_different=False, qos_prefix="qos"):
     """They have 112 shapes, unless each is to have its own."""
     rng = random.Random(prefix)
     asks = rng.choices(*zip(*ASKS, strict=True), k=count)
@@ -64,6 +64,6 @@ def tasks(count, prefix="task", *, all_different=False):
     for number, (gpu, (cpus, gib)) in enumerate(zip(asks, sizes, strict=True)):
         user = rng.randrange(USER_COUNT)
         wanted = task(f"{prefix}-{number}", cpus, gib, gpu=gpu, user=f"user-{user}")
-        wanted.qos = f"qos-{user % QOS_COUNT}"
+        wanted.qos = f"{qos_prefix}-{user % QOS_COUNT}"
         wanted.requestedResource.memory += number * all_different
         yield wanted

@@ -3,13 +3,17 @@
 import random
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import count
 
 from benchmarks import workload
 from benchmarks.speed.live import NODES, TASKS, live_pool
 from rackfit_proto import Event, ServerReply, State
+from tests.support.client import Client
 from tests.support.events import add_qos, modify_qos, task
 
 QUEUED = 100_000
+_catalogue_numbers = count()
 
 
 def all_shapes_differ(bootstrap, folder):
@@ -19,9 +23,9 @@ def all_shapes_differ(bootstrap, folder):
     return rate, max(pauses)
 
 
-def long_queue(bootstrap, folder, *, all_different=False):
+def long_queue(bootstrap, folder, **variety):
     with live_pool(bootstrap, folder) as pool, pool.pauses() as pauses:
-        pool.rate_of(workload.tasks(8 * NODES + QUEUED, all_different=all_different))
+        pool.rate_of(workload.tasks(8 * NODES + QUEUED, **variety))
         placed = [name for name, reply in pool.audit().items() if reply.state == State.PLACED]
         names = random.Random(1).sample(placed, 3000)
         started = time.perf_counter()
@@ -38,8 +42,12 @@ def long_queue(bootstrap, folder, *, all_different=False):
     return rate, max(pauses)
 
 
-def long_queue_of_all_shapes(bootstrap, folder):
-    return long_queue(bootstrap, folder, all_different=True)
+def long_queue_under_quota(quota, bootstrap, folder):
+    """Under QoS of their own, since the catalogue is shared with the other measures."""
+    prefix = f"tight-{next(_catalogue_numbers)}"
+    with Client(bootstrap) as client:
+        client.change_qos(*workload.catalogue(prefix, Grp_tres=quota))
+    return long_queue(bootstrap, folder, qos_prefix=prefix)
 
 
 def mass_release(bootstrap, folder):
@@ -91,7 +99,13 @@ def two_pools(bootstrap, folder):
 DAYS = {
     "Every task has another shape: placements": all_shapes_differ,
     "A full fleet and 100,000 waiting: finishes": long_queue,
-    "The same, and every task has another shape: finishes": long_queue_of_all_shapes,
+    "The same, and every task has another shape: finishes": partial(long_queue, all_different=True),
+    "100,000 wait, and each QoS has spent its quota of one model: finishes": partial(
+        long_queue_under_quota, {"gres/gpu:a100": 200}
+    ),
+    "100,000 wait, and the quotas add up to the fleet: finishes": partial(
+        long_queue_under_quota, {"gres/gpu": 535}
+    ),
     "A QoS change releases 100,000 tasks: placements": mass_release,
     "Every node reports news each 10 seconds: placements": nodes_reporting,
     "Two pools on one broker: placements of both": two_pools,

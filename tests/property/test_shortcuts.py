@@ -8,20 +8,20 @@ import pytest
 import structlog
 
 from rackfit_bus import logs
-from rackfit_placer.core import inline, plain_nodes, settings
+from rackfit_placer.core import holds, inline, plain_nodes, settings
 from rackfit_placer.core.claims import claim_of
 from rackfit_placer.core.fleet import Fleet
 from rackfit_placer.core.meter import Meter, add_rates
 from rackfit_placer.core.queue import Queue
 from rackfit_placer.core.seating import Trial
 from rackfit_proto import Event, Node, Settings
-from tests.property.traffic import random_node, random_task, traffic
+from tests.property.traffic import random_node, random_task, traffic, traffic_under_card_quotas
 from tests.support.events import GIB, World, node, request, task
 
 
-def replies_of(seed):
+def replies_of(seed, events=traffic):
     world = World()
-    for pause, event in traffic(random.Random(seed), 300):
+    for pause, event in events(random.Random(seed), 300):
         world.seconds += min(pause, 500)
         yield world.replies(event)
 
@@ -72,9 +72,21 @@ def test_offering_room_in_order_and_narrowing_change_no_decision(seed, monkeypat
             queue.wake(gate)
 
     monkeypatch.setattr(Queue, "room_gained", wake_all)
-    monkeypatch.setattr(Trial, "narrow", lambda _trial, _fleet, mask: mask)
+    for narrowing in "narrow", "narrow_by_cards":
+        monkeypatch.setattr(Trial, narrowing, lambda _trial, _fleet, mask: mask)
     monkeypatch.setattr(Fleet, "first_ranked", lambda fleet, *how: next(fleet.ranked(*how), None))
     assert list(replies_of(seed)) == quick
+
+
+@pytest.mark.parametrize("shortcut", ["shape_within_quota", "_hold_by_kept_sum"])
+def test_sharing_gates_under_card_quotas_changes_no_decision(shortcut, monkeypatch):
+    def replies():
+        return [list(replies_of(seed, traffic_under_card_quotas)) for seed in range(16)]
+
+    quick, real, would_apply = replies(), getattr(holds, shortcut), []
+    monkeypatch.setattr(holds, shortcut, lambda *about: would_apply.append(bool(real(*about))))
+    assert replies() == quick
+    assert sum(would_apply) > 200
 
 
 def odd_node(rng, number):

@@ -171,6 +171,46 @@ def traffic(rng, length):
         yield pause, event
 
 
+def traffic_under_card_quotas(rng, length):
+    """Few shapes and many users, under quotas of about what the cards could give."""
+
+    def quotas():
+        models = "gres/gpu:t4", "gres/gpu:a100"
+        return {
+            "Grp_tres": {"gres/gpu": rng.choice([4, 5, 6, 99])}
+            | {key: rng.choice([1, 4, 99, 99]) for key in models},
+            "Max_tres_pu": {key: rng.choice([1, 2, *[99] * 5]) for key in ("gres/gpu", *models)},
+            "priority": rng.randrange(2),
+        }
+
+    def some_node(name):
+        kinds = [card("t4", "16Gi"), card("a100", "40Gi"), card("a100", "80Gi")]
+        cards = rng.choices(rng.sample(kinds, rng.choice([1, 1, 2])), k=rng.choice([2, 4]))
+        return Event(node=node(name, 8, 64, cards))
+
+    asks = None, {"count": 1}, {"count": 2}, {"milli": 300}, {"memoryMiB": 9000}
+    asks += {"count": 2, "models": ["a100"]}, {"count": 4}
+    yield from ((0, some_node(name)) for name in NODE_NAMES[:3])
+    yield from ((0, add_qos(name, **quotas())) for name in "ab")
+    yield 0, Event(settings={"fairShare": rng.random() < 0.5})
+    names = []
+    for number in range(length):
+        roll = rng.random()
+        if roll < 0.45 or not names:
+            names.append(f"t{number}")
+            wanted = task(names[-1], rng.choice([1, 3]), 2, gpu=rng.choice(asks))
+            wanted.qos, wanted.user = rng.choice("aab"), f"u{rng.randrange(5)}"
+            wanted.timeLimitSeconds = rng.choice([0, 60, 300])
+            event = Event(submit=request(wanted))
+        elif roll < 0.96:
+            event = Event(finish={"task": rng.choice(names[-40:])})
+        elif roll < 0.98:
+            event = some_node(rng.choice(NODE_NAMES))
+        else:
+            event = modify_qos(rng.choice("ab"), **quotas())
+        yield rng.choice([0, 0, 3, 20]), event
+
+
 def random_settings(rng):
     return {
         "policy": rng.choice(

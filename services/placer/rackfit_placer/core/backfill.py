@@ -5,14 +5,17 @@ from collections.abc import Container, Iterator, Sequence
 from typing import NamedTuple
 
 from rackfit_placer.core import admission, reservation
+from rackfit_placer.core.accounts import amounts_held
 from rackfit_placer.core.admission import Verdict
 from rackfit_placer.core.cards import CardOrder, KindTest
 from rackfit_placer.core.claims import Shape
 from rackfit_placer.core.nodes import Node, Seat
 from rackfit_placer.core.pool import Pool
 from rackfit_placer.core.room import Lift, booked, lifted
+from rackfit_placer.core.rules import Cap, Measure, Scope
 from rackfit_placer.core.seating import Trial, find_seats
 from rackfit_placer.core.tasks import Keep, Task
+from rackfit_proto.qos import NODE
 from rackfit_proto.scheduler_pb2 import STOPPING
 from rackfit_proto.units import SECOND_NS
 
@@ -28,6 +31,7 @@ class Attempt(NamedTuple):
     kept: Kept | None = None  # What it would have had, but for another task.
     passable_s: int = 0  # A time limit short enough to get past that.
     passes: Task | None = None  # The reserved task whose quota it would use for a while.
+    spare: tuple[Cap, int] | None = None  # What the reserved task can do without, of that quota.
 
 
 class KeptRoom:
@@ -136,19 +140,32 @@ def spare_quota(
     task.since_ns, task.time_limit_s = pool.now_ns, attempt.verdict.assessment.time_limit_s
     admission.suppose(pool, task, attempt.seats, 1)
     try:
-        if _within_limits(pool, reserved, []):
+        if _within_limits(reserved, admission.judge(pool, reserved.task.claim)):
             return attempt
-        gone = [each for each in pool.accounts[qos].holding if reserved.outlasts(each)]
-        if not kept.reserved or _within_limits(pool, reserved, gone):
+        if not kept.reserved:
             return attempt._replace(passes=reserved.task)
-        return Attempt(attempt.verdict, None, Kept.QUOTA)
+        gone = filter(reserved.outlasts, pool.accounts[qos].holding)
+        then = admission.judge_without(pool, reserved.task.claim, gone)
+        if _within_limits(reserved, then):
+            return attempt._replace(passes=reserved.task)
+        return Attempt(attempt.verdict, None, Kept.QUOTA, spare=_spare(task, attempt.seats, then))
     finally:
         admission.suppose(pool, task, attempt.seats, -1)
         task.since_ns = task.time_limit_s = 0
 
 
-def _within_limits(pool: Pool, reserved: Keep, gone: Sequence[Task]) -> bool:
-    verdict = admission.judge_without(pool, reserved.task.claim, gone)
+def _spare(task: Task, seats: Sequence[Seat], with_task: Verdict) -> tuple[Cap, int] | None:
+    """Only for a limit that is a plain sum over the QoS's tasks."""
+    if not with_task.assessment.breach:
+        return None
+    cap, used, asked, _ = with_task.assessment.breach
+    if cap.scope is not Scope.GROUP or cap.measure is not Measure.HELD or cap.resource == NODE:
+        return None
+    taken = amounts_held(task, seats).get(cap.resource, 0)
+    return cap, cap.value * cap.unit - asked - (used - taken)
+
+
+def _within_limits(reserved: Keep, verdict: Verdict) -> bool:
     trial = Trial(reserved.task.claim.shape, verdict.allowances)
     for seat in reserved.seats:
         if not trial.affords(seat):

@@ -22,6 +22,7 @@ class CardFilter(NamedTuple):
     interface: str = ""
     min_memory: int = 0
     any_of: frozenset[CardKind] = frozenset()  # Akash's alternatives; an empty part is any.
+    barred: frozenset[CardKind] = frozenset()  # By a quota; never in what a task asks for.
 
     def accepts(self, kind: CardKind) -> bool:
         return (
@@ -30,6 +31,7 @@ class CardFilter(NamedTuple):
             and _same_interface(self.interface, kind)
             and kind.memory >= self.min_memory
             and (not self.any_of or any(_matches(each, kind) for each in self.any_of))
+            and not (self.barred and kind in self.barred)
         )
 
 

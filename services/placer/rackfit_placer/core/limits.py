@@ -52,7 +52,7 @@ class _Asks(dict[str, tuple[int, int]]):
         return least if len(self._models) == 1 else 0, most
 
 
-_asks_of = lru_cache(maxsize=4096)(_Asks)
+asks_of = lru_cache(maxsize=4096)(_Asks)
 
 
 def used(cap: Cap, group: QosAccount, account: Account, now_ns: int) -> int:
@@ -90,7 +90,7 @@ def _assess(
     *,
     safe: bool,
 ) -> Assessment:
-    asks = _asks_of(claim.shape)
+    asks = asks_of(claim.shape)
     time_limit_s = claim.time_limit_s or _default_time_limit_s(rules, asks)
     duration = (time_limit_s * SECOND_NS or FOREVER_NS) * factor
     user = group.users.get(claim.user) or _NOBODY

@@ -16,6 +16,7 @@ from sortedcontainers import SortedKeyList, SortedList
 from rackfit_placer.core.claims import Claim
 from rackfit_placer.core.deadlines import Deadlines, Due
 from rackfit_placer.core.nodes import Node
+from rackfit_placer.core.quota_waiters import Lack, QuotaWaiters
 from rackfit_placer.core.room_waiters import Place, RoomWaiters, Want
 from rackfit_placer.core.tasks import Task
 
@@ -34,7 +35,9 @@ class Hold(NamedTuple):
     contends: bool = False  # It waits for room, and would have it reserved if it were first.
     passable_s: int = 0  # It does not stop the lines whose time limit is no longer than this.
     by_order: bool = False  # There is room, and it is kept for another task.
-    time_limit_s: int = 0  # That of the line that was judged.
+    # These two are of the line that was judged, and not of its gate.
+    time_limit_s: int = 0
+    lacks: tuple[Lack, ...] = ()
 
 
 _NOT_JUDGED: Final = Hold(None)
@@ -73,6 +76,7 @@ class Queue:
         self._numbers = count()
         self._listeners: defaultdict[Hashable, dict[Gate, None]] = defaultdict(dict)
         self._wanting_room: RoomWaiters[Gate] = RoomWaiters()
+        self._wanting_quota: QuotaWaiters[Line] = QuotaWaiters()
         self._wanting_node: dict[Gate, Callable[[Node], bool]] = {}
         self._woken: SortedList[tuple[Place, Gate]] = SortedList()
         self._contending: SortedList[tuple[Place, Gate]] = SortedList()
@@ -130,7 +134,7 @@ class Queue:
     def hold(self, task: Task, hold: Hold) -> None:
         line = self.lines[_line_key(task)]
         if line.gate.hold.key == hold.key:
-            line.time_limit_s = hold.time_limit_s
+            self._note_judged(line, hold)
             self._close(line.gate, hold)
         else:
             self._unpark(line)
@@ -145,14 +149,17 @@ class Queue:
                 self.wake(gate)
 
     def signal(self, signal: Hashable) -> None:
+        self._wanting_quota.signal(signal)
         for gate in self._listeners.get(signal, ()):
             self.wake(gate)
 
     def room_gained(self, node: Node) -> None:
         self._wanting_room.room_gained(node)
 
-    def offer_room(self) -> None:
-        """Wakes the first gate that new room could lift, unless one ahead of it is awake."""
+    def offer_what_is_free(self) -> None:
+        """Wakes the first that new quota or room could help, unless one ahead of it is awake."""
+        if line := self._wanting_quota.next_before(self._woken[0][0] if self._woken else None):
+            self.judge_line_again(line.tasks[0])
         if gate := self._wanting_room.next_before(self._woken[0][0] if self._woken else None):
             self.wake(gate)
 
@@ -181,6 +188,7 @@ class Queue:
             gate.lines.remove((line.place, line))
             line.place = place
             gate.lines.add((place, line))
+            self._wanting_quota.move(line, place)
             self._lines_changed(gate)
 
     def _park(self, line: Line, hold: Hold) -> None:
@@ -188,7 +196,7 @@ class Queue:
         if gate is None:
             gate = self._gates[hold.key] = Gate(next(self._numbers), _NOT_JUDGED)
         line.gate, line.place = gate, self.place_of(line.tasks[0])
-        line.time_limit_s = hold.time_limit_s
+        self._note_judged(line, hold)
         gate.lines.add((line.place, line))
         if hold is _NOT_JUDGED:
             self.wake(gate)
@@ -200,8 +208,13 @@ class Queue:
                 self.wake(gate)
             self._lines_changed(gate)
 
+    def _note_judged(self, line: Line, hold: Hold) -> None:
+        line.time_limit_s = hold.time_limit_s
+        self._wanting_quota.set(line, hold.lacks, line.place)
+
     def _unpark(self, line: Line) -> None:
         gate = line.gate
+        self._wanting_quota.set(line, (), line.place)
         gate.lines.remove((line.place, line))
         if gate.lines:
             self._lines_changed(gate)

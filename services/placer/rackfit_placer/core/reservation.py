@@ -10,7 +10,7 @@ from rackfit_placer.core.fleet import Policy
 from rackfit_placer.core.nodes import Node, Seat
 from rackfit_placer.core.pool import Head, Pool
 from rackfit_placer.core.room import Lift, booked, lifted
-from rackfit_placer.core.seating import find_seats, seats_on
+from rackfit_placer.core.seating import Trial, find_seats, seats_on
 from rackfit_placer.core.tasks import EndKey, Keep, Task
 from rackfit_proto.units import MILLI
 
@@ -104,7 +104,7 @@ class _Walk:
 
     def reservation(self) -> Keep | None:
         pool, shape = self._pool, self._shape
-        passing = pool.fleet.passing(shape)
+        passing = Trial(shape, self._head.allowances).narrow(pool.fleet, pool.fleet.passing(shape))
         with_room = list(pool.fleet.ranked(shape, Policy(), passing))
         if seats := self._seats_after(with_room):
             return Keep(self._head.task, seats, [], _NOW)

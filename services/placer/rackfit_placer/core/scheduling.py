@@ -5,6 +5,7 @@ from typing import Any
 from rackfit_placer.core import accounting, lifecycle, membership, reasons, reservation, starting
 from rackfit_placer.core.changes import Kind
 from rackfit_placer.core.deadlines import Due
+from rackfit_placer.core.holds import hold_for
 from rackfit_placer.core.pool import Pool
 from rackfit_placer.core.room import nodes_of
 from rackfit_placer.core.transitions import Cause
@@ -33,13 +34,13 @@ def settle(pool: Pool) -> None:
         if pool.may_resume:
             lifecycle.resume_all(pool)
             continue
-        pool.queue.offer_room()
+        pool.queue.offer_what_is_free()
         reservation.choose_head(pool)
         task = pool.queue.first_woken()
         if task is None:
             break
         if attempt := starting.try_start(pool, task):
-            pool.queue.hold(task, starting.hold_for(pool, task, attempt))
+            pool.queue.hold(task, hold_for(pool, task, attempt))
     accounting.arm_ranking(pool)
     pool.just_placed.clear()
     if len(pool.replies) > first + 1:

@@ -64,6 +64,10 @@ class Trial:
         for allowance, left in zip(self._allowances, self._left, strict=True):
             if allowance.resource == NODE and left == 0:
                 mask = mask & fleet.only([*allowance.free_nodes, *self._nodes])
+        return self.narrow_by_cards(fleet, mask)
+
+    def narrow_by_cards(self, fleet: Fleet, mask: Mask) -> Mask:
+        """This part tells no twins apart."""
         if self._allowances and (need := self._shape.cards):
             usable = filter(need.filter.accepts, fleet.card_kinds)
             costs = {
@@ -147,7 +151,7 @@ def best_seat(
     order = shape.cards and policy.card_order(shape.cards)
     if whole_fleet and not shape.node_name and shape.filter.sees_only_make:
         # The first nearly always has a seat, and can be found without scoring every node.
-        first = fleet.first_ranked(shape, policy, mask)
+        first = fleet.first_ranked(shape, policy, trial.narrow_by_cards(fleet, mask))
         if first is None:
             return None
         if seat := trial.seat_on(first, order):

@@ -16,6 +16,7 @@ from rackfit_placer.core import (
 from rackfit_placer.core.admission import Search
 from rackfit_placer.core.changes import Kind
 from rackfit_placer.core.claims import Claim, claim_of
+from rackfit_placer.core.holds import hold_for
 from rackfit_placer.core.policies import LEAST_FRAGMENTED, PIPEGO
 from rackfit_placer.core.pool import Pool
 from rackfit_placer.core.reasons import Why
@@ -127,6 +128,6 @@ def _start_or_wait(
     ):
         pool.learned.count_wait(claim.shape)
     if attempt:
-        pool.queue.add(task, starting.hold_for(pool, task, attempt))
+        pool.queue.add(task, hold_for(pool, task, attempt))
     lifecycle.wait(pool, task, why)
     return None
