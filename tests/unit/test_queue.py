@@ -283,3 +283,34 @@ def test_a_gang_takes_the_one_victim_that_makes_room_for_all():
         world.submit(name, cpus, qos="low", nodeName=name)
     world.submit("gang", 4, qos="high", members=2)
     assert world.states("a", "b", "c") == ["PLACED a", "PLACED b", "PREEMPTED"]
+
+
+def head_short_of_cpus(resource):
+    """`head` needs all the quota, and a node with 8 CPUs; `a` has them at 100 s, `b` at 300 s."""
+    a100s = [card("a100", "40Gi")] * 2
+    nodes = node("a", 8, 64, a100s), node("b", 8, 64, a100s), node("c", 2, 64, a100s)
+    world = World(*nodes, policy="least-allocated")
+    world.qos("team", Grp_tres={resource: 2})
+    for name, seconds in ("a", 100), ("b", 300):
+        world.submit(f"on-{name}", 8, nodeName=name, timeLimitSeconds=seconds)
+    cards = {"count": 2, "models": ["a100"]}
+    assert world.submit("head", 8, qos="team", gpu=cards).reason == "Resources"
+    return world
+
+
+def test_of_two_tasks_kept_from_quota_the_short_one_starts_once_the_reservation_is_later():
+    world = head_short_of_cpus("gres/gpu")
+    for name, seconds in ("long", 900), ("short", 200):
+        reply = world.submit(name, qos="team", gpu={"count": 1}, timeLimitSeconds=seconds)
+        assert reply.reason == "Priority"
+    replies = world.replies(Event(nodeControl={"name": "a", "mode": "CORDON"}))
+    assert [(reply.task, reply.name) for reply in replies] == [("short", "c")]
+
+
+def test_a_task_kept_from_one_models_quota_starts_once_another_model_has_room():
+    world = head_short_of_cpus("gres/gpu:a100")
+    world.apply(Event(node=node("d", 6, 512, [card("t4", "16Gi")] * 4)))
+    world.submit("on-d", 6, nodeName="d")
+    assert world.submit("any", qos="team", gpu={"count": 1}).reason == "Priority"
+    replies = world.replies(Event(finish={"task": "on-d"}))
+    assert [(reply.task, reply.name) for reply in replies[1:]] == [("any", "d")]
