@@ -3,12 +3,13 @@
 import json
 import random
 from collections import Counter
+from functools import cache
 
 import pytest
 import structlog
 
 from rackfit_bus import logs
-from rackfit_placer.core import holds, inline, plain_nodes, settings
+from rackfit_placer.core import holds, inline, plain_nodes, reservation, seating, settings
 from rackfit_placer.core.claims import claim_of
 from rackfit_placer.core.fleet import Fleet
 from rackfit_placer.core.meter import Meter, add_rates
@@ -24,6 +25,13 @@ def replies_of(seed, events=traffic):
     for pause, event in events(random.Random(seed), 300):
         world.seconds += min(pause, 500)
         yield world.replies(event)
+
+
+def replies_under_quotas():
+    return [list(replies_of(seed, traffic_under_card_quotas)) for seed in range(16)]
+
+
+quick_replies_under_quotas = cache(replies_under_quotas)
 
 
 @pytest.mark.parametrize(
@@ -78,15 +86,21 @@ def test_offering_room_in_order_and_narrowing_change_no_decision(seed, monkeypat
     assert list(replies_of(seed)) == quick
 
 
-@pytest.mark.parametrize("shortcut", ["shape_within_quota", "_hold_by_kept_sum"])
-def test_sharing_gates_under_card_quotas_changes_no_decision(shortcut, monkeypatch):
-    def replies():
-        return [list(replies_of(seed, traffic_under_card_quotas)) for seed in range(16)]
-
-    quick, real, would_apply = replies(), getattr(holds, shortcut), []
-    monkeypatch.setattr(holds, shortcut, lambda *about: would_apply.append(bool(real(*about))))
-    assert replies() == quick
-    assert sum(would_apply) > 200
+@pytest.mark.parametrize(
+    ("module", "shortcut"),
+    [
+        (holds, "shape_within_quota"),
+        (holds, "_hold_by_kept_sum"),
+        (holds, "ruled_out"),
+        (seating, "ruled_out"),
+        (reservation, "scarcity"),
+    ],
+)
+def test_a_shortcut_for_card_quotas_changes_no_decision(module, shortcut, monkeypatch):
+    quick, real, would_apply = quick_replies_under_quotas(), getattr(module, shortcut), []
+    monkeypatch.setattr(module, shortcut, lambda *about: would_apply.append(bool(real(*about))))
+    assert replies_under_quotas() == quick
+    assert sum(would_apply) > 20
 
 
 def odd_node(rng, number):

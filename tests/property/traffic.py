@@ -201,6 +201,7 @@ def traffic_under_card_quotas(rng, length):
             wanted = task(names[-1], rng.choice([1, 3]), 2, gpu=rng.choice(asks))
             wanted.qos, wanted.user = rng.choice("aab"), f"u{rng.randrange(5)}"
             wanted.timeLimitSeconds = rng.choice([0, 60, 300])
+            wanted.members = rng.choice([1, 1, 1, 1, 2, 3])
             event = Event(submit=request(wanted))
         elif roll < 0.96:
             event = Event(finish={"task": rng.choice(names[-40:])})

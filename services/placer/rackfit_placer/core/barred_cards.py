@@ -3,6 +3,8 @@
 Seen so, it waits for room at one gate with all of its shape, whatever their users and QoS.
 """
 
+from collections.abc import Iterable, Mapping
+
 from rackfit_placer.core.admission import Verdict, signals_for
 from rackfit_placer.core.cards import CardKind
 from rackfit_placer.core.claims import Claim, Shape
@@ -24,21 +26,37 @@ def shape_within_quota(
     ):
         return None
     charges = {k: need.charge(k) for k in filter(need.filter.accepts, pool.fleet.card_kinds)}
-    group, lacks = pool.accounts[claim.qos], []
     barred: set[CardKind] = set()
-    for breach, (resource, left, _) in narrowing:
+    amounts = {}
+    for index, (resource, left, _) in enumerate(verdict.allowances):
         too_dear = {
             kind: charge
             for kind, charge in charges.items()
             if charge > left and resource in (CARDS, model_resource(kind.model))
         }
-        barred.update(too_dear)
-        for signal in signals_for(claim, breach) if too_dear else ():
-            account = group if breach.cap.scope is Scope.GROUP else group.users[claim.user]
-            allowed = breach.cap.value * breach.cap.unit
-            lacks.append(Lack(signal, account, resource, allowed - min(too_dear.values())))
-    cards = need.filter._replace(barred=frozenset(barred))
-    within = shape._replace(
-        cards=need._replace(filter=cards), filter=shape.filter._replace(cards=cards)
+        if too_dear:
+            barred.update(too_dear)
+            amounts[index] = min(too_dear.values())
+    return without(shape, barred), lacks_of(pool, claim, verdict, amounts)
+
+
+def lacks_of(
+    pool: Pool, claim: Claim, verdict: Verdict, amounts: Mapping[int, int]
+) -> tuple[Lack, ...]:
+    """Each is over once the allowance of that index has the amount."""
+    group, lacks = pool.accounts[claim.qos], []
+    for index, amount in amounts.items():
+        breach, _ = verdict.assessment.narrowing[index]
+        cap = breach.cap
+        account = group.users[claim.user] if cap.scope is Scope.USER else group
+        for signal in signals_for(claim, breach):
+            lacks.append(Lack(signal, account, cap.resource, cap.value * cap.unit - amount))
+    return tuple(lacks)
+
+
+def without(shape: Shape, kinds: Iterable[CardKind]) -> Shape:
+    assert shape.cards
+    cards = shape.cards.filter._replace(barred=frozenset(kinds))
+    return shape._replace(
+        cards=shape.cards._replace(filter=cards), filter=shape.filter._replace(cards=cards)
     )
-    return within, tuple(lacks)

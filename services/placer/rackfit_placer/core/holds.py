@@ -6,13 +6,13 @@ from functools import partial
 from rackfit_placer.core import admission, limits, numa, reservation
 from rackfit_placer.core.admission import Signal, Verdict, signals_for, suits
 from rackfit_placer.core.backfill import Attempt, Kept
-from rackfit_placer.core.barred_cards import shape_within_quota
-from rackfit_placer.core.claims import Shape
+from rackfit_placer.core.barred_cards import lacks_of, shape_within_quota, without
+from rackfit_placer.core.claims import Claim, Shape
 from rackfit_placer.core.pool import Pool
 from rackfit_placer.core.queue import Hold
-from rackfit_placer.core.quota_waiters import Lack
 from rackfit_placer.core.room_waiters import Size, Want
-from rackfit_placer.core.seating import Allowance, find_seats
+from rackfit_placer.core.rules import Measure
+from rackfit_placer.core.seating import Allowance, Scarcity, find_seats, ruled_out
 from rackfit_placer.core.tasks import Task
 from rackfit_proto.qos import CARDS, NODE, model_resource
 
@@ -23,56 +23,79 @@ def hold_for(pool: Pool, task: Task, attempt: Attempt) -> Hold:
         return _hold_by_limit(pool, task, verdict.hold)
     if task.keep:
         return Hold(task, (Signal.KEPT_ROOM, Signal.ANY_CHANGE), _wants_seat(shape, ()))
-    # Members choose cards and zones one by one, so even less room can lead to a way that works.
-    signals: dict[Hashable, None] = {}
-    if shape.members > 1 and (verdict.allowances or shape.topology != numa.NONE):
-        signals[Signal.ANY_CHANGE] = None
     if not admission.fits_empty_fleet(pool, shape):
         return Hold((Kept, shape), wants_node=partial(suits, shape, ()))
     if attempt.kept is Kept.QUOTA:
         return _hold_by_kept_sum(pool, task, attempt) or _hold_by_kept_quota(pool, task, verdict)
     rules = pool.rules[claim.qos]
-    allowances, contends, is_passed = (
-        verdict.allowances,
-        rules.reserves,
-        task.arrival in pool.passers,
+    hold = _hold_within_quota(pool, task, verdict) if verdict.allowances else None
+    hold = (hold or _hold_by_room(pool, claim, shape))._replace(
+        passable_s=attempt.passable_s, time_limit_s=verdict.assessment.time_limit_s
     )
-    lacks: tuple[Lack, ...] = ()
-    wants_node = None
-    plainly_narrowed = allowances and not rules.victims and not is_passed
-    if plainly_narrowed and (within := shape_within_quota(pool, claim, verdict)):
-        (shape, lacks), allowances = within, []
-        if not admission.fits_empty_fleet(pool, shape):
-            contends, wants_node = False, partial(suits, shape, ())
-    key: Hashable = shape, rules.reserves, claim.qos if rules.victims else ""
-    if allowances:
-        standing = allowances
-        if is_passed:
-            standing = reservation.standing_verdict(pool, task).allowances
-            signals[Signal.ANY_CHANGE] = None
-        contends = contends and admission.fits_empty_fleet(pool, shape, standing)
-        if contends and not rules.victims and not find_seats(pool.fleet, shape, pool.policy):
-            allowances, signals = [], signals if shape.topology != numa.NONE else {}
-        else:
-            key, wants_node = claim, partial(suits, shape, ())
-            signals |= _narrowing_signals(task, verdict)
-    by_order = bool(attempt.kept or rules.victims)
-    if by_order:
-        signals[Signal.KEPT_ROOM] = None
-        if shape.members > 1 or (attempt.kept and rules.victims):
-            signals[Signal.ANY_CHANGE] = None
+    if not attempt.kept and not rules.victims:
+        return hold
+    signals = [*hold.signals, Signal.KEPT_ROOM]
+    if shape.members > 1 or (attempt.kept and rules.victims):
+        signals.append(Signal.ANY_CHANGE)
+    if rules.victims:
+        anywhere = Want(Size(shape.filter), lambda node: node.passes(shape.filter))
+        hold = hold._replace(wants_room=anywhere)
+    return hold._replace(signals=tuple(dict.fromkeys(signals)), by_order=True)
+
+
+def _hold_by_room(pool: Pool, claim: Claim, shape: Shape) -> Hold:
+    rules = pool.rules[claim.qos]
+    # Members choose zones one by one, so even less room can lead to a way that works.
+    signals = (Signal.ANY_CHANGE,) if shape.members > 1 and shape.topology != numa.NONE else ()
+    key = shape, rules.reserves, claim.qos if rules.victims else ""
+    return Hold(key, signals, _wants_seat(shape, ()), contends=rules.reserves)
+
+
+def _hold_within_quota(pool: Pool, task: Task, verdict: Verdict) -> Hold | None:
+    """For a task that its limits keep from some places. None if it lacks room anyway."""
+    claim, shape, rules = task.claim, task.claim.shape, pool.rules[task.claim.qos]
+    is_passed = task.arrival in pool.passers
+    plain = not rules.victims and not is_passed
+    if plain and (within := shape_within_quota(pool, claim, verdict)):
+        shape, lacks = within
+        hold = _hold_by_room(pool, claim, shape)._replace(lacks=lacks)
+        if admission.fits_empty_fleet(pool, shape):
+            return hold
+        return hold._replace(contends=False, wants_node=partial(suits, shape, ()))
+    standing = reservation.standing_verdict(pool, task) if is_passed else verdict
+    contends = rules.reserves and admission.fits_empty_fleet(pool, shape, standing.allowances)
+    if contends and not rules.victims and not find_seats(pool.fleet, shape, pool.policy):
+        return None
+    if plain and (scarce := _hold_by_scarcity(pool, claim, verdict, contends=contends)):
+        return scarce
+    signals = _narrowing_signals(task, verdict)
+    if is_passed or shape.members > 1:  # Members choose cards one by one too.
+        signals[Signal.ANY_CHANGE] = None
+    want = _wants_seat(shape, verdict.allowances)
     return Hold(
-        key,
-        tuple(signals),
-        Want(Size(shape.filter), lambda node: node.passes(shape.filter))
-        if rules.victims
-        else _wants_seat(shape, allowances),
-        wants_node=wants_node,
+        claim, tuple(signals), want, wants_node=partial(suits, shape, ()), contends=contends
+    )
+
+
+def _hold_by_scarcity(pool: Pool, claim: Claim, verdict: Verdict, *, contends: bool) -> Hold | None:
+    """A gang that counting rules out waits for room on the other kinds of card, or for quota."""
+    shape, only_held = (
+        claim.shape,
+        all(b.cap.measure is Measure.HELD for b, _ in verdict.assessment.narrowing),
+    )
+    if shape.members == 1 or not only_held:
+        return None
+    # One that does not contend must be judged as soon as the idle fleet would do.
+    scarce = ruled_out(pool.fleet if contends else pool.empty_fleet, shape, verdict.allowances)
+    if not scarce:
+        return None
+    elsewhere = without(shape, scarce.kinds)
+    return Hold(
+        (Scarcity, elsewhere, scarce.members_elsewhere, contends),
+        wants_room=_wants_seat(elsewhere, ()) if contends else None,
+        wants_node=partial(suits, elsewhere, ()),
         contends=contends,
-        passable_s=attempt.passable_s,
-        by_order=by_order,
-        time_limit_s=verdict.assessment.time_limit_s,
-        lacks=lacks,
+        lacks=lacks_of(pool, claim, verdict, scarce.for_one_more),
     )
 
 

@@ -15,7 +15,7 @@ W = TypeVar("W")
 
 
 class Lack(NamedTuple):
-    """One more kind of card is within a quota once its account holds no more than `most_held`."""
+    """A quota lets a task go somewhere new once its account holds no more than `most_held`."""
 
     signal: Hashable  # Given when the account holds less.
     account: Account

@@ -10,7 +10,7 @@ from rackfit_placer.core.fleet import Policy
 from rackfit_placer.core.nodes import Node, Seat
 from rackfit_placer.core.pool import Head, Pool
 from rackfit_placer.core.room import Lift, booked, lifted
-from rackfit_placer.core.seating import Trial, find_seats, seats_on
+from rackfit_placer.core.seating import Trial, find_seats, scarcity, seats_on
 from rackfit_placer.core.tasks import EndKey, Keep, Task
 from rackfit_proto.units import MILLI
 
@@ -101,6 +101,8 @@ class _Walk:
         self._gone: dict[Node, list[Lift]] = {}
         self._room: dict[Node, int] = {}
         self._room_by_group: Counter[str | None] = Counter()
+        self._scarce = scarcity(pool.fleet, self._shape, head.allowances)
+        self._room_elsewhere = 0
 
     def reservation(self) -> Keep | None:
         pool, shape = self._pool, self._shape
@@ -147,13 +149,15 @@ class _Walk:
                 room = len(seats_on(node, shape, self._head.allowances))
             group = node.description.labels.get(shape.filter.same_label)
             self._room_by_group[group] += room - self._room.get(node, 0)
+            if self._scarce and self._scarce.elsewhere[node.row]:
+                self._room_elsewhere += room - self._room.get(node, 0)
             self._room[node] = room
             enough |= room > 0 and self._room_by_group[group] >= shape.members
-        if not enough:
+        if not enough or (self._scarce and self._room_elsewhere < self._scarce.members_elsewhere):
             return None
         nodes = [node for node, room in self._room.items() if room]
         with ExitStack() as stack:
-            for node in nodes:
+            for node in (each for each in nodes if each in self._gone or pool.preemptors):
                 stack.callback(pool.fleet.sync, node)
                 stack.enter_context(lifted(pool, node, self._gone.get(node, ())))
                 stack.enter_context(booked(node, pool.preemptors.values()))

@@ -1,15 +1,17 @@
 """Finding a seat for every member of a task, or for none."""
 
 from collections.abc import Collection, Iterator, Sequence
-from itertools import compress
+from itertools import accumulate, compress
 from typing import NamedTuple, Protocol
 
+from rackfit_placer.core import numa
 from rackfit_placer.core.cards import CardKind, CardOrder, KindTest
 from rackfit_placer.core.claims import Shape
 from rackfit_placer.core.columns import Mask
 from rackfit_placer.core.fleet import Fleet, Policy
 from rackfit_placer.core.nodes import Node, Seat
 from rackfit_proto.qos import CARDS, NODE, model_resource
+from rackfit_proto.units import MILLI
 
 
 class Allowance(NamedTuple):
@@ -18,6 +20,15 @@ class Allowance(NamedTuple):
     resource: str
     amount: int
     free_nodes: Collection[str] = ()  # Already counted, so using them costs nothing.
+
+
+class Scarcity(NamedTuple):
+    """The quotas on some kinds of card are too small for a gang, which must also use others."""
+
+    kinds: frozenset[CardKind]
+    elsewhere: Mask  # At least the nodes with cards of the other kinds.
+    members_elsewhere: int
+    for_one_more: dict[int, int]  # By an allowance's index: the amount that seats one more member.
 
 
 class Guard(Protocol):
@@ -126,6 +137,8 @@ def find_seats(
         trial = Trial(shape, allowances, guard)
         seat = best_seat(fleet, shape, policy, mask, trial, whole)
         return [seat] if seat else None
+    if allowances and ruled_out(fleet, shape, allowances):
+        return None
     for group in _groups(fleet, shape, policy, mask):
         seats = _seat_by_policy(fleet, shape, policy, group, Trial(shape, allowances, guard), whole)
         if not seats and allowances:
@@ -133,6 +146,35 @@ def find_seats(
         if seats:
             return seats
     return None
+
+
+def ruled_out(fleet: Fleet, shape: Shape, allowances: Sequence[Allowance]) -> Scarcity | None:
+    """None unless counting shows that a gang cannot start. That spares a search of every node."""
+    if not (scarce := scarcity(fleet, shape, allowances)):
+        return None
+    nodes = fleet.ranked(shape, Policy(), fleet.passing(shape) & scarce.elsewhere)
+    room = accumulate(len(seats_on(node, shape)) for node in nodes)
+    return None if any(seats >= scarce.members_elsewhere for seats in room) else scarce
+
+
+def scarcity(fleet: Fleet, shape: Shape, allowances: Sequence[Allowance]) -> Scarcity | None:
+    need = shape.cards
+    # With zones, or shares of several cards, `seats_on` may not find the most that a node takes.
+    if not need or shape.topology != numa.NONE or (need.cards > 1 and need.milli < MILLI):
+        return None
+    usable, others = list(filter(need.filter.accepts, fleet.card_kinds)), shape.members
+    scarce: set[CardKind] = set()
+    for_one_more = {}
+    for index, (resource, left, _) in enumerate(allowances):
+        kinds = [kind for kind in usable if resource in (CARDS, model_resource(kind.model))]
+        if kinds and left // (cheapest := min(map(need.charge, kinds))) < others:
+            others -= left // cheapest
+            scarce.update(kinds)
+            for_one_more[index] = (left // cheapest + 1) * cheapest
+    if not scarce:
+        return None
+    elsewhere = fleet.having([kind for kind in usable if kind not in scarce])
+    return Scarcity(frozenset(scarce), elsewhere, others, for_one_more)
 
 
 def seats_on(node: Node, shape: Shape, allowances: Sequence[Allowance] = ()) -> list[Seat]:
