@@ -91,12 +91,13 @@ def test_offering_room_in_order_and_narrowing_change_no_decision(seed, monkeypat
     [
         (holds, "shape_within_quota"),
         (holds, "_hold_by_kept_sum"),
+        (holds, "_key_for_all_users"),
         (holds, "ruled_out"),
         (seating, "ruled_out"),
         (reservation, "scarcity"),
     ],
 )
-def test_a_shortcut_for_card_quotas_changes_no_decision(module, shortcut, monkeypatch):
+def test_a_shortcut_for_quotas_changes_no_decision(module, shortcut, monkeypatch):
     quick, real, would_apply = quick_replies_under_quotas(), getattr(module, shortcut), []
     monkeypatch.setattr(module, shortcut, lambda *about: would_apply.append(bool(real(*about))))
     assert replies_under_quotas() == quick

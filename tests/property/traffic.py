@@ -180,6 +180,7 @@ def traffic_under_card_quotas(rng, length):
             "Grp_tres": {"gres/gpu": rng.choice([4, 5, 6, 99])}
             | {key: rng.choice([1, 4, 99, 99]) for key in models},
             "Max_tres_pu": {key: rng.choice([1, 2, *[99] * 5]) for key in ("gres/gpu", *models)},
+            "Grp_nodes": rng.choice([1, 2, 99, 99, 99]),
             "priority": rng.randrange(2),
         }
 

@@ -52,6 +52,7 @@ def count_kept(pool: Pool, task: Task, sign: int) -> None:
     assert task.keep
     admission.suppose(pool, task, task.keep.seats, sign)
     pool.queue.signal(Signal.ANY_CHANGE)
+    pool.queue.signal((Signal.NODES, task.claim.qos))
     if sign < 0:
         _signal_less_held(pool, task.claim)
 
@@ -63,7 +64,11 @@ def _signal_less_held(pool: Pool, claim: Claim) -> None:
 
 def _count(pool: Pool, task: Task, sign: int, at_ns: int) -> None:
     qos, amounts = task.claim.qos, amounts_held(task)
-    pool.accounts[qos].count(task, task.seats, amounts, sign)
+    account = pool.accounts[qos]
+    node_count = len(account.nodes)
+    account.count(task, task.seats, amounts, sign)
+    if len(account.nodes) != node_count:
+        pool.queue.signal((Signal.NODES, qos))
     _charge(pool, task, amounts, sign, at_ns)
     pool.daily_use.add(task, sign, at_ns)
     pool.queue.signal(Signal.ANY_CHANGE)

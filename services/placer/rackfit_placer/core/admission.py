@@ -16,6 +16,7 @@ from rackfit_placer.core.queue import Hold
 from rackfit_placer.core.rules import Measure, Scope
 from rackfit_placer.core.seating import Allowance, Trial, find_seats
 from rackfit_placer.core.tasks import Task
+from rackfit_proto.qos import NODE
 from rackfit_proto.scheduler_pb2 import STOPPING, SUSPENDED
 
 Search = Callable[[Sequence[Allowance]], list[Seat] | None]
@@ -28,6 +29,7 @@ class Signal(enum.Enum):
     ANY_CHANGE = enum.auto()
     DECAY = enum.auto()
     KEPT_ROOM = enum.auto()  # What is kept, or for whom, has changed.
+    NODES = enum.auto()  # With a QoS's name: it is on other nodes.
 
 
 class Obstacle(enum.Enum):
@@ -122,4 +124,6 @@ def signals_for(claim: Claim, breach: Breach) -> tuple[Hashable, ...]:
         return ()
     if breach.cap.scope is Scope.USER:
         return ((claim.qos, claim.user),)
+    if breach.cap.measure is Measure.HELD and breach.cap.resource == NODE:
+        return ((Signal.NODES, claim.qos),)
     return (claim.qos, Signal.DECAY) if breach.cap.measure is Measure.SPENT else (claim.qos,)

@@ -11,7 +11,7 @@ from rackfit_placer.core.claims import Claim, Shape
 from rackfit_placer.core.pool import Pool
 from rackfit_placer.core.queue import Hold
 from rackfit_placer.core.room_waiters import Size, Want
-from rackfit_placer.core.rules import Measure
+from rackfit_placer.core.rules import Measure, Scope
 from rackfit_placer.core.seating import Allowance, Scarcity, find_seats, ruled_out
 from rackfit_placer.core.tasks import Task
 from rackfit_proto.qos import CARDS, NODE, model_resource
@@ -72,9 +72,15 @@ def _hold_within_quota(pool: Pool, task: Task, verdict: Verdict) -> Hold | None:
     if is_passed or shape.members > 1:  # Members choose cards one by one too.
         signals[Signal.ANY_CHANGE] = None
     want = _wants_seat(shape, verdict.allowances)
-    return Hold(
-        claim, tuple(signals), want, wants_node=partial(suits, shape, ()), contends=contends
-    )
+    key = (plain and _key_for_all_users(claim, verdict)) or claim
+    return Hold(key, tuple(signals), want, wants_node=partial(suits, shape, ()), contends=contends)
+
+
+def _key_for_all_users(claim: Claim, verdict: Verdict) -> Hashable:
+    """None if the limits that narrow depend on the user or the time limit."""
+    caps = tuple(breach.cap for breach, _ in verdict.assessment.narrowing)
+    shared = all(cap.measure is Measure.HELD and cap.scope is not Scope.USER for cap in caps)
+    return (claim.shape, claim.qos, caps) if shared and claim.shape.members == 1 else None
 
 
 def _hold_by_scarcity(pool: Pool, claim: Claim, verdict: Verdict, *, contends: bool) -> Hold | None:

@@ -42,6 +42,8 @@ def _place(pool: Pool, task: Task, attempt: Attempt) -> None:
     assert attempt.seats
     task.passed = attempt.passes.arrival if attempt.passes else 0
     lifecycle.place(pool, task, attempt.seats, attempt.verdict.assessment.time_limit_s)
+    if attempt.passes:  # Its limits now count otherwise than for the others at its gate.
+        pool.queue.judge_line_again(attempt.passes)
 
 
 def _preempt(pool: Pool, task: Task, attempt: Attempt) -> Attempt | None:
