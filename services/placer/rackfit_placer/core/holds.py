@@ -85,11 +85,8 @@ def _key_for_all_users(claim: Claim, verdict: Verdict) -> Hashable:
 
 def _hold_by_scarcity(pool: Pool, claim: Claim, verdict: Verdict, *, contends: bool) -> Hold | None:
     """A gang that counting rules out waits for room on the other kinds of card, or for quota."""
-    shape, only_held = (
-        claim.shape,
-        all(b.cap.measure is Measure.HELD for b, _ in verdict.assessment.narrowing),
-    )
-    if shape.members == 1 or not only_held:
+    shape, narrowing = claim.shape, verdict.assessment.narrowing
+    if shape.members == 1 or any(each.cap.measure is not Measure.HELD for each, _ in narrowing):
         return None
     # One that does not contend must be judged as soon as the idle fleet would do.
     scarce = ruled_out(pool.fleet if contends else pool.empty_fleet, shape, verdict.allowances)
