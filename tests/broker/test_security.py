@@ -10,6 +10,7 @@ from contextlib import ExitStack
 
 import grpc
 import pytest
+from aiokafka.errors import AuthenticationFailedError
 from confluent_kafka import KafkaError
 from confluent_kafka.admin import (
     AclBinding,
@@ -42,11 +43,16 @@ def password(role):
     return f"secret-of-{role}"
 
 
-def viewers_token():
+def viewers_token(age_s=60):
     """Unsigned, which is what a broker takes unless it is given a validator."""
-    parts = {"alg": "none"}, {"sub": "viewer", "iat": time.time(), "exp": time.time() + 600}
+    issued = int(time.time()) - age_s
+    parts = {"alg": "none"}, {"sub": "viewer", "iat": issued, "exp": issued + 600}
     encoded = (base64.urlsafe_b64encode(json.dumps(part).encode()).rstrip(b"=") for part in parts)
     return b".".join([*encoded, b""]).decode()
+
+
+def expired_token():
+    return viewers_token(age_s=3600)
 
 
 class Secured:
@@ -200,6 +206,13 @@ async def test_oauthbearer_goes_through_a_provider(secured):
     provider = "tests.broker.test_security:viewers_token"
     cluster = Cluster(secured.bootstrap, tls_ca=secured.cert, oauth_provider=provider)
     assert b"normal" in await read_table(cluster, "rackfit.qos")
+
+
+async def test_a_refused_oauth_token_is_named(secured):
+    provider = "tests.broker.test_security:expired_token"
+    cluster = Cluster(secured.bootstrap, tls_ca=secured.cert, oauth_provider=provider)
+    with pytest.raises(AuthenticationFailedError, match="refused the OAuth token"):
+        await read_table(cluster, "rackfit.qos")
 
 
 def test_a_wrong_password_or_authority_is_named_and_no_secret_is_shown(secured):

@@ -3,8 +3,10 @@
 from collections.abc import Iterable
 from typing import Any, SupportsIndex
 
-from aiokafka import TopicPartition
+from aiokafka import TopicPartition, conn
+from aiokafka.conn import OAuthAuthenticator
 from aiokafka.consumer import fetcher
+from aiokafka.errors import AuthenticationFailedError
 from aiokafka.producer.transaction_manager import TransactionManager
 from aiokafka.record.control_record import ABORT_MARKER, ControlRecord
 from aiokafka.record.default_records import DefaultRecordBatch, _DefaultRecordBatchPy
@@ -57,6 +59,15 @@ class _Batches(_MemoryRecordsPy):  # type: ignore[misc]
         return batch
 
 
+class _OAuthExchange(OAuthAuthenticator):  # type: ignore[misc]
+    """Only a refusal has a body. The original takes it for success, and spins for a time."""
+
+    async def step(self, payload: bytes | None) -> Any:
+        if payload:
+            raise AuthenticationFailedError("the broker refused the OAuth token")
+        return await super().step(payload)
+
+
 async def prove_writable(producer: Any, topics: Iterable[str]) -> None:
     """Adding a topic to a transaction needs the right to write it, and writes no record."""
     await producer.begin_transaction()
@@ -68,4 +79,5 @@ async def prove_writable(producer: Any, topics: Iterable[str]) -> None:
 def install() -> None:
     fetcher.PartitionRecords._contains_abort_marker = _contains_abort_marker
     fetcher.MemoryRecords = _Batches
+    conn.OAuthAuthenticator = _OAuthExchange
     TransactionManager.increment_sequence_number = _increment_sequence_number
