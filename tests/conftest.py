@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 from typer.testing import CliRunner
@@ -7,6 +8,8 @@ from rackfit.cli import app
 
 pytest.register_assert_rewrite("tests.support")
 os.environ["RACKFIT_CONFIG"] = os.devnull  # Never the Kafka of whoever runs the tests.
+# A shell's background job ignores SIGINT, and so would each command that a test interrupts.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture
