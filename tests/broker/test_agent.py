@@ -130,6 +130,17 @@ def test_success_failure_timeout_and_cancel(site):
     assert output.read_text() == "cards 0,1 ['$(id); *']\n"
 
 
+def test_a_gang_that_waited_for_a_new_agent_runs_there(site):
+    for number in range(5000):  # A history that takes the new agent a while to read.
+        site.client.report("status", f"unknown-{number}")
+    site.submit("gang", members=3, distinctNodes=True)
+    site.wait_for("gang", "QUEUED NoNodeFits")
+    site.start_agent("c", "--run-commands")
+    for rank in range(3):
+        site.let_end(f"gang.1.{rank}")
+    site.wait_for("gang", "FINISHED")
+
+
 def test_preemption_with_grace_and_by_suspension(site, name):
     requeued, paused = f"{name}-requeued", f"{name}-paused"
     site.client.change_qos(

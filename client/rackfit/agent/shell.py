@@ -2,7 +2,7 @@
 
 import asyncio
 from contextlib import suppress
-from typing import Final
+from typing import Any, Final
 
 import structlog
 
@@ -13,7 +13,7 @@ from rackfit_bus.caller import produce
 from rackfit_bus.clients import KAFKA_FAILURES, REQUEST_TIMEOUT_S, Cluster
 from rackfit_bus.process import stop_on_signal
 from rackfit_bus.racing import first_of
-from rackfit_bus.reader import end_offsets, open_reader
+from rackfit_bus.reader import TopicReader, end_offsets, open_reader
 from rackfit_bus.records import EVENT_HEADERS, Outgoing
 from rackfit_bus.topics import PoolTopics
 from rackfit_proto import ServerReply
@@ -56,24 +56,14 @@ async def _serve(
             await report()
 
     async def execute(executor: Executor) -> None:
-        name, is_new = topics.replies.name, executor.offset is None
         async with (
             cluster.consumer() as probe,
-            open_reader(cluster, name, executor.offset, rewind=True) as replies,
+            open_reader(cluster, topics.replies.name, executor.offset, rewind=True) as replies,
         ):
             while True:
                 # Only the latest word on a task is acted on, so a stale RUNNING launches nothing.
-                async with asyncio.timeout(None if is_new else 10 * REQUEST_TIMEOUT_S):
-                    async for record in replies.read_until(
-                        (await end_offsets(probe, [name]))[name]
-                    ):
-                        with suppress(InvalidInputError):
-                            executor.see(record.parse(ServerReply), record.offset)
-                executor.offset = replies.next_offset
-                if is_new:
-                    executor.disown_started()
-                    executor.save()
-                    is_new = False
+                async with asyncio.timeout(10 * REQUEST_TIMEOUT_S):
+                    await _catch_up(executor, replies, probe)
                 for event in executor.step():
                     await produce(
                         producer,
@@ -82,7 +72,25 @@ async def _serve(
                     )
                 await asyncio.wait([replies.fetch()], timeout=_POLL_S if executor.busy else None)
 
+    # Before the node is reported, or a gang that this lets start could be taken for an old one.
+    if executor and executor.offset is None:
+        async with (
+            cluster.consumer() as probe,
+            open_reader(cluster, topics.replies.name, rewind=True) as replies,
+        ):
+            await _catch_up(executor, replies, probe)
+        executor.disown_started()
+        executor.save()
     async with cluster.producer() as producer:
         await report()
         log.info("ready")
         await first_of(keep_reporting(), *([execute(executor)] if executor else []))
+
+
+async def _catch_up(executor: Executor, replies: TopicReader, probe: Any) -> None:
+    async for record in replies.read_until(
+        (await end_offsets(probe, [replies.topic]))[replies.topic]
+    ):
+        with suppress(InvalidInputError):
+            executor.see(record.parse(ServerReply), record.offset)
+    executor.offset = replies.next_offset
