@@ -72,7 +72,7 @@ class Run:
         deadline = time.monotonic() + 60
         while differences := checker.ledger_differences():
             assert time.monotonic() < deadline, f"the ledger differs at {list(differences)[:5]}"
-        verified = rackfit("verify", *self.connection)
+        verified = rackfit("verify", *self.connection, timeout=900)  # It decides all again.
         assert verified.returncode == 0, verified.stdout + verified.stderr
         print(verified.stdout.strip())
         assert checker.placements, "nothing was placed"

@@ -13,9 +13,9 @@ from rackfit.local.stack import ALONE, start_service, wait_until_ready
 RACKFIT = sys.executable, "-m", "rackfit"
 
 
-def rackfit(*arguments, **options):
+def rackfit(*arguments, timeout=120, **options):
     command = [*RACKFIT, *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, timeout=120, **options)
+    return subprocess.run(command, capture_output=True, text=True, timeout=timeout, **options)
 
 
 def log_lines(service):
