@@ -6,7 +6,7 @@ from collections import defaultdict, deque
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Sequence
 from contextlib import aclosing
 from pathlib import Path
-from typing import Final, Literal, Self, TypedDict, TypeVar, Unpack
+from typing import Literal, Self, TypedDict, TypeVar, Unpack
 
 from rackfit import specs
 from rackfit.errors import DeniedError, RackfitTimeoutError, TaskError, error_for, state_sentence
@@ -43,11 +43,10 @@ from rackfit_proto.errors import InvalidInputError, quoted
 from rackfit_proto.roles import UNAUTHENTICATED
 from rackfit_proto.scheduler_pb2 import Spec
 from rackfit_proto.slurm_pb2 import AddQosReq, DeleteQosReq
+from rackfit_proto.states import ENDED, NOT_ACCEPTED
 from rackfit_qos.readers import read_accounts, read_catalogue
 
 T = TypeVar("T")
-NOT_ACCEPTED: Final = (State.REJECTED, State.CONFLICT, State.UNKNOWN, State.DENIED)
-ENDED: Final = (State.FINISHED, State.FAILED, State.CANCELLED, State.TIMEOUT, State.PREEMPTED)
 
 
 class Connection(TypedDict, total=False):

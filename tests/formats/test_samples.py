@@ -48,6 +48,11 @@ def assert_answers_as_it_did(sample, placer):
         # The wording may change, and the first release left held tasks out of a queue position.
         assert now.queuePosition - then.queuePosition in (0, 1)
         now.error, now.queuePosition = then.error, then.queuePosition
+        if not then.HasField("record"):  # Replies have had one since format 4.
+            now.ClearField("record")
+        now.record.message = then.record.message
+        now.record.runMilliseconds = then.record.runMilliseconds
+        then.record.SetInParent()
         assert now == then
 
 

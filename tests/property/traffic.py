@@ -5,6 +5,7 @@ import random
 from harness.events import GIB, add_qos, card, modify_qos, node, request, task
 from rackfit_proto import Event, qos
 from rackfit_proto.accounts import PARENT_SHARES
+from tests.property.executor_traffic import with_details
 from tests.property.workflow_traffic import in_workflows
 
 QOS_NAMES = "normal", "a", "b"
@@ -221,6 +222,7 @@ def traffic(rng, length, accounts=None):
     identity = senders.random() < 0.3
     yield from [(0, Event(settings={"identity": True}))] * identity
     events = _maybe_in_accounts(rng, length, accounts)
+    events = with_details(random.Random(str(senders.getstate())), events)
     for pause, event in in_workflows(senders, events) if senders.random() < 0.5 else events:
         yield pause, with_sender(senders, event) if identity else event
 

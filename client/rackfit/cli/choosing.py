@@ -16,19 +16,18 @@ from rackfit.plumbing.terminal import notice
 from rackfit_proto import Event, ServerReply, State, TaskRef
 from rackfit_proto.errors import InvalidInputError, quoted
 from rackfit_proto.slurm_values import items
+from rackfit_proto.states import ENDED, ON_NODES
 
 if TYPE_CHECKING:
     from rackfit_bus.kafka.clients import Cluster
     from rackfit_placer.core.view import KnownTask, View
 
-_ON_NODES: Final = {State.PLACED, State.RUNNING, State.STOPPING, State.SUSPENDED}
-_ENDED: Final = {State.FINISHED, State.FAILED, State.CANCELLED, State.TIMEOUT, State.PREEMPTED}
 # The states in which each command does anything.
 _ACTS_ON: Final = {
-    "cancel": {State.QUEUED, *_ON_NODES},
+    "cancel": {State.QUEUED, *ON_NODES},
     "hold": {State.QUEUED},
     "release": {State.QUEUED},
-    "requeue": _ON_NODES | _ENDED,
+    "requeue": {*ON_NODES, *ENDED},
 }
 
 
@@ -89,7 +88,7 @@ async def _are_names(cluster: "Cluster", pool: str, words: list[str], timeout: f
 def _states(texts: Iterable[str] | None) -> set[int] | None:
     if texts is None:
         return None
-    known = {State.Name(state): state for state in sorted({State.QUEUED, *_ON_NODES, *_ENDED})}
+    known = {State.Name(state): state for state in sorted({State.QUEUED, *ON_NODES, *ENDED})}
     words = items(",".join(texts).upper())
     for word in words or [""]:
         if word not in known:

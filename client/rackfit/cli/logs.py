@@ -80,12 +80,12 @@ def send(
 ) -> None:
     """Produce an event log to a live stack, and show the answers."""
     from rackfit.cli.qos import warn_of_models
-    from rackfit.client import NOT_ACCEPTED
     from rackfit.formats.eventlog import json_line, read_log
     from rackfit.live.sender import Sender, route
     from rackfit.plumbing.files import at_line
     from rackfit.views.report import Report
     from rackfit_bus.records import check_input
+    from rackfit_proto.states import NOT_ACCEPTED
 
     topics = cluster.pool(pool)
     # The whole log is read first, so that a bad line sends nothing.

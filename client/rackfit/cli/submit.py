@@ -27,6 +27,7 @@ from rackfit.views.reply_text import one_line
 from rackfit_proto import Principal, ServerReply, State, Task
 from rackfit_proto.errors import InvalidInputError, quoted
 from rackfit_proto.roles import SIMULATOR
+from rackfit_proto.states import ENDED, NOT_ACCEPTED
 
 if TYPE_CHECKING:
     from rackfit.client import AsyncClient
@@ -133,7 +134,7 @@ def submit(
     timeout: Timeout = 60,
 ) -> None:
     """Submit a task, or a file of them. Submitting the same one again books nothing twice."""
-    from rackfit.client import ENDED, NOT_ACCEPTED, AsyncClient
+    from rackfit.client import AsyncClient
 
     if context.args:
         raise InvalidInputError(f"Put -- before a command, such as {quoted(context.args[0])}.")

@@ -37,6 +37,7 @@ from rackfit_proto import (
     Outcome,
     Principal,
     QosResult,
+    ReadOutput,
     ServerReply,
     TaskRef,
     Update,
@@ -57,7 +58,7 @@ def route(pool: PoolTopics, event: Event) -> tuple[Topic, Outgoing] | None:
     kind = event.WhichOneof("kind")
     if kind == "submit":
         return pool.requests, Outgoing(None, event.submit.SerializeToString())
-    if kind and isinstance(getattr(event, kind), TaskRef | Finish | Adopt | Update):
+    if kind and isinstance(getattr(event, kind), TaskRef | Finish | Adopt | Update | ReadOutput):
         return pool.requests, Outgoing(None, event.SerializeToString(), EVENT_HEADERS)
     if kind in CHANGE_EVENTS:
         return pool.qos.changes, Outgoing(None, event.SerializeToString())

@@ -124,9 +124,12 @@ async def _open(
 def _same(record: Record, reply: ServerReply) -> bool:
     """Equal messages can differ in their bytes, by the order of a map."""
     try:
-        return record.key == reply.task.encode() and record.parse(ServerReply) == reply
+        published = record.parse(ServerReply)
     except InvalidInputError:
         return False
+    if not published.HasField("record"):  # The first release's replies had none.
+        reply.ClearField("record")
+    return record.key == reply.task.encode() and published == reply
 
 
 def _fields(message: Message) -> Fields:

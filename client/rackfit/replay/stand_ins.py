@@ -8,9 +8,10 @@ from typing import Final, Literal, NamedTuple
 from rackfit_proto import Event, Finish, ServerReply, State
 from rackfit_proto.events_pb2 import Run
 from rackfit_proto.roles import SIMULATOR
+from rackfit_proto.states import ON_NODES
 from rackfit_proto.units import SECOND_NS, set_ns, to_ns
 
-HOLDING: Final = frozenset((State.PLACED, State.RUNNING, State.STOPPING, State.SUSPENDED))
+HOLDING: Final = frozenset(ON_NODES)
 _QUEUED, _STOPPING, _SUSPENDED = State.QUEUED, State.STOPPING, State.SUSPENDED
 
 

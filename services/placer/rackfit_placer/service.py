@@ -8,7 +8,15 @@ from google.protobuf.empty_pb2 import Empty
 from rackfit_bus.deciding.outbox import Outbox
 from rackfit_bus.deciding.senders import Verifying
 from rackfit_bus.deciding.service import Reading, Service
-from rackfit_bus.records import BY, TOKEN_FAULT, Headers, Record, check_format, format_headers
+from rackfit_bus.records import (
+    BY,
+    IDENTITY,
+    TOKEN_FAULT,
+    Headers,
+    Record,
+    check_format,
+    format_headers,
+)
 from rackfit_bus.topics import PoolTopics
 from rackfit_placer.core.placer import STATE_FORMAT, Placer, settings_with
 from rackfit_placer.core.view import View
@@ -16,17 +24,20 @@ from rackfit_placer.inputs import event_for
 from rackfit_placer.journal import JOURNAL_FORMAT, SNAPSHOT_KEY, Journal
 from rackfit_placer.readings import readings
 from rackfit_proto import (
+    Attempt,
     Event,
     Settings,
-    State,
 )
 from rackfit_proto.errors import RackfitError
+from rackfit_proto.history import HISTORY_FORMAT, history_key
+from rackfit_proto.states import STATE_NAMES
 from rackfit_proto.units import INT64_MAX, set_ns
 from rackfit_proto.usage import USAGE_FORMAT, usage_key
 
 _SNAPSHOT_PAUSE_NS: Final = 50_000_000
 _USAGE_HEADERS: Final = format_headers(USAGE_FORMAT)
-_STATE_NAMES: Final = {number: name for name, number in State.items()}
+_HISTORY_HEADERS: Final = format_headers(HISTORY_FORMAT)
+_IDENTITY_ON: Final = (IDENTITY, b"on")
 
 
 def placer_service(
@@ -38,7 +49,8 @@ def placer_service(
         transaction_timeout_s=600,
         requests=pool.requests,
         feeds=[pool.qos.catalogue, pool.qos.accounts, pool.controls, pool.nodes, pool.reservations],
-        outputs=[pool.replies, pool.journal, pool.usage],
+        outputs=[pool.replies, pool.journal, pool.usage, pool.attempts],
+        hosted=[pool.output_requests, pool.output],
         journal=pool.journal,
         dead_letters=pool.dead_letters,
         state=pool.state,
@@ -109,11 +121,15 @@ class PlacerMachine:
         set_ns(event.time, max(now_ns, self.placer.now_ns))
         notices, answer, _ = self.placer.apply(event)
         self._journal.add(event, outbox)
-        for reply, _ in notices:
+        for reply, change in notices:
             asked_by = cause if reply is answer else None
             headers = asked_by.echo() if asked_by else ()
             if asked_by and not reply.task and self._verifier:
                 headers = [*headers, *_who_asks(event)]
+            if self._verifier and reply.placements:
+                headers = [*headers, _IDENTITY_ON]
+            if change and reply.HasField("record") and reply.record.HasField("ended"):
+                self._add_to_history(reply.record, outbox)
             if self._topics.replies.name not in outbox.records:
                 headers = [*headers, *self._journal.number_header()]
             outbox.add(
@@ -125,11 +141,17 @@ class PlacerMachine:
                 "reply",
                 asked_by,
                 task=reply.task,
-                state=_STATE_NAMES[reply.state],
+                state=STATE_NAMES[reply.state],
                 node=reply.name,
                 reason=reply.reason,
                 **({"by": event.by.user} if asked_by and self._verifier else {}),
             )
+
+    def _add_to_history(self, record: Attempt, outbox: Outbox) -> None:
+        entry = Attempt(pool=self._topics.pool)
+        entry.MergeFrom(record)
+        value = entry.SerializeToString()
+        outbox.add(self._topics.attempts, history_key(entry), value, _HISTORY_HEADERS)
 
 
 def _who_asks(event: Event) -> Headers:

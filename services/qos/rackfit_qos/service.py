@@ -1,5 +1,6 @@
 """The QoS service's shell: it publishes the catalogue and the accounts, and keeps the ledger."""
 
+import dataclasses
 from collections.abc import Iterable, Mapping
 from typing import Final
 
@@ -8,9 +9,10 @@ from rackfit_bus.deciding.senders import Verifying, name_sender
 from rackfit_bus.deciding.service import Gauge, Reading, Service
 from rackfit_bus.records import BY, Headers, Record, check_format, format_headers
 from rackfit_bus.topics import QosTopics
-from rackfit_proto import Event, QosResult
+from rackfit_proto import Attempt, Event, QosResult
 from rackfit_proto.accounts import account_key
 from rackfit_proto.errors import InvalidInputError
+from rackfit_proto.history import HISTORY_FORMAT, history_key
 from rackfit_proto.qos import NORMAL
 from rackfit_proto.usage import USAGE_FORMAT, usage_key
 from rackfit_proto.usage_pb2 import Usage
@@ -20,6 +22,7 @@ from rackfit_qos.core.catalogue import Catalogue, Update
 
 RECORDS: Final = Gauge("rackfit_qos_records", "In the catalogue.")
 _LEDGER_HEADERS: Final = format_headers(USAGE_FORMAT)
+_HISTORY_HEADERS: Final = format_headers(HISTORY_FORMAT)
 
 
 class QosMachine:
@@ -40,12 +43,9 @@ class QosMachine:
             self._publish([(NORMAL, self._catalogue.records[NORMAL])], (), outbox)
 
     def handle(self, record: Record, now_ns: int, outbox: Outbox) -> None:
-        if usage_topic := self._topics.any_pools_usage.fullmatch(record.topic):
-            check_format(record, USAGE_FORMAT)
-            entry = ledger.entry_for(usage_topic[1], record.parse(Usage))
-            outbox.add(
-                self._topics.ledger, usage_key(entry), entry.SerializeToString(), _LEDGER_HEADERS
-            )
+        if reports := self._topics.any_pools_reports.fullmatch(record.topic):
+            pool, kind = reports.groups()
+            (self._enter_usage if kind == "usage" else self._enter_attempt)(pool, record, outbox)
             return
         sender = {}
         try:
@@ -75,6 +75,18 @@ class QosMachine:
     def readings(self) -> Iterable[Reading]:
         return [Reading(RECORDS, {}, len(self._catalogue.records))]
 
+    def _enter_usage(self, pool: str, record: Record, outbox: Outbox) -> None:
+        check_format(record, USAGE_FORMAT)
+        entry = ledger.entry_for(pool, record.parse(Usage))
+        value = entry.SerializeToString()
+        outbox.add(self._topics.ledger, usage_key(entry), value, _LEDGER_HEADERS)
+
+    def _enter_attempt(self, pool: str, record: Record, outbox: Outbox) -> None:
+        check_format(record, HISTORY_FORMAT)
+        if (attempt := record.parse(Attempt)).pool != pool or not attempt.HasField("ended"):
+            raise InvalidInputError("An Attempt must have ended, in the pool whose topic it is on.")
+        outbox.add(self._topics.history, history_key(attempt), record.value, _HISTORY_HEADERS)
+
     def _apply(self, event: Event, outbox: Outbox) -> QosResult:
         # Placers copy it into their journals, where `rackfit audit` finds it.
         sender = [(BY, event.by.SerializeToString())] if event.by.user else []
@@ -95,17 +107,25 @@ class QosMachine:
             outbox.add(self._topics.catalogue, name.encode(), value, headers)
 
 
-def qos_service(topics: QosTopics, verifier: Verifying | None = None) -> Service:
+def qos_service(
+    topics: QosTopics, verifier: Verifying | None = None, history_s: float | None = None
+) -> Service:
+    """With no `history_s`, the history is kept for as long as its topic says."""
+    history = topics.history
+    if history_s is not None:
+        history = dataclasses.replace(
+            history, chosen={"retention.ms": str(round(history_s * 1000))}
+        )
     return Service(
         transactional_id=topics.service_id,
         # Placers wait for an open transaction on the catalogue, so a dead one must not last long.
         transaction_timeout_s=10,
         requests=topics.changes,
         feeds=[],
-        outputs=[topics.results, topics.catalogue, topics.accounts, topics.ledger],
+        outputs=[topics.results, topics.catalogue, topics.accounts, topics.ledger, history],
         dead_letters=topics.dead_letters,
         state=topics.state,
         state_format=catalogue.FORMAT,
         restore=lambda records: QosMachine(topics, records, verifier),
-        followed=topics.any_pools_usage,
+        followed=topics.any_pools_reports,
     )

@@ -22,6 +22,7 @@ TRACESTATE: Final = "tracestate"
 AUTHORIZATION: Final = "authorization"
 TOKEN_REMOVED: Final = b"removed"  # What a copy of a record has in the place of its token.
 BY: Final = "rackfit-by"  # A `Principal`. It is believed only on a topic that a service writes.
+IDENTITY: Final = "rackfit-identity"  # On a reply with placements: users prove who they are.
 TOKEN_FAULT: Final = "rackfit-token-fault"
 DEFAULT_USER: Final = "rackfit-default-user"  # For a task with none, while identity is off.
 VOUCHER: Final = "rackfit-voucher"

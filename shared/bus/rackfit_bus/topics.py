@@ -16,6 +16,16 @@ _FEED: Final = _INPUT | {"delete.retention.ms": str(30 * 24 * 3600 * 1000)}
 _STATE: Final = {"segment.bytes": str(64 << 20)}
 # A replay can start from any snapshot, so the journal's oldest records may go.
 _JOURNAL: Final = {"retention.ms": str(35 * 24 * 3600 * 1000)}
+_DAY_MS: Final = 24 * 3600 * 1000
+# Only a closed segment is deleted, so one is closed each day.
+_HISTORY: Final = {"retention.ms": str(400 * _DAY_MS), "segment.ms": str(_DAY_MS)}
+# Output only passes through on its way to a reader, who takes it at once.
+_PASSING: Final = {
+    "retention.ms": "3600000",
+    "retention.bytes": str(64 << 20),
+    "segment.bytes": str(16 << 20),
+    "segment.ms": "3600000",
+}
 # A compacted topic keeps each deletion for at least so long, and its readers count on that.
 MIN_TOMBSTONE_S: Final = 3600
 
@@ -25,6 +35,8 @@ class Topic:
     name: str
     compacted: bool = False
     settings: Mapping[str, str] = field(default_factory=dict, compare=False)
+    # What the operator chose. Unlike `settings`, these are put on a topic that exists, too.
+    chosen: Mapping[str, str] = field(default_factory=dict, compare=False)
 
     @property
     def policy(self) -> str:
@@ -47,9 +59,13 @@ class QosTopics:
         self.accounts = Topic(f"{prefix}.accounts", compacted=True, settings=_FEED)
         self.state = Topic(f"{prefix}.qos-state", compacted=True, settings=_STATE)
         self.ledger = Topic(f"{prefix}.ledger", compacted=True, settings=_STATE)
+        self.history = Topic(f"{prefix}.history", settings=_HISTORY)
         self.dead_letters = Topic(f"{prefix}.qos-dead-letters")
         self.clients_group_prefix = f"{prefix}-clients"  # No service's group can begin so.
         self.any_pools_usage = re.compile(rf"{re.escape(prefix)}\.({POOL_NAME})\.usage")
+        self.any_pools_reports = re.compile(
+            rf"{re.escape(prefix)}\.({POOL_NAME})\.(usage|attempts)"
+        )
 
 
 class PoolTopics:
@@ -70,5 +86,9 @@ class PoolTopics:
         self.reservations = Topic(f"{prefix}.reservations", settings=_INPUT)
         self.state = Topic(f"{prefix}.state", compacted=True, settings=_STATE)
         self.usage = Topic(f"{prefix}.usage", compacted=True, settings=_STATE)
+        # It waits here while the QoS service is away, and is kept as long as the journal.
+        self.attempts = Topic(f"{prefix}.attempts", settings=_JOURNAL)
+        self.output_requests = Topic(f"{prefix}.output-requests", settings=_PASSING)
+        self.output = Topic(f"{prefix}.output", settings=_PASSING)
         self.journal = Topic(f"{prefix}.journal", settings=_JOURNAL)
         self.dead_letters = Topic(f"{prefix}.dead-letters")

@@ -10,20 +10,23 @@ from rackfit_proto.events_pb2 import (
     Outcome,
     Principal,
     QosResult,
+    ReadOutput,
     Reservation,
     ReservationRef,
     Settings,
     TaskRef,
     Update,
 )
-from rackfit_proto.scheduler_pb2 import Node, ServerReply, ServerRequest, State, Task
+from rackfit_proto.scheduler_pb2 import Attempt, Exit, Node, ServerReply, ServerRequest, State, Task
 from rackfit_proto.slurm_pb2 import Slurmdb_qos_rec
 
 __all__ = [
     "Account",
     "AccountRef",
     "Adopt",
+    "Attempt",
     "Event",
+    "Exit",
     "Finish",
     "Node",
     "NodeControl",
@@ -31,6 +34,7 @@ __all__ = [
     "Outcome",
     "Principal",
     "QosResult",
+    "ReadOutput",
     "Reservation",
     "ReservationRef",
     "ServerReply",

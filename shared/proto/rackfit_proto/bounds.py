@@ -28,3 +28,6 @@ MAX_ENDED_TASK_BYTES: Final = 256 << 20  # Of the requests that are kept whole, 
 MAX_RESERVE_DEPTH: Final = 256
 MAX_RESERVATIONS: Final = 1000
 MAX_REASON_BYTES: Final = 1024
+MAX_PATH_BYTES: Final = 4096
+MAX_PORT: Final = 65535
+OUTPUT_KEY_BYTES: Final = 32

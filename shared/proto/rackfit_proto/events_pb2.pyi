@@ -55,6 +55,7 @@ class Event(_message.Message):
     RELEASE_FIELD_NUMBER: _builtins.int
     REQUEUE_FIELD_NUMBER: _builtins.int
     UPDATE_FIELD_NUMBER: _builtins.int
+    READOUTPUT_FIELD_NUMBER: _builtins.int
     NODECONTROL_FIELD_NUMBER: _builtins.int
     RESERVATION_FIELD_NUMBER: _builtins.int
     REMOVERESERVATION_FIELD_NUMBER: _builtins.int
@@ -143,6 +144,10 @@ class Event(_message.Message):
     @_builtins.property
     def update(self) -> Global___Update: ...
     @_builtins.property
+    def readOutput(self) -> Global___ReadOutput:
+        """Changes nothing; answered as `status` is, with a grant."""
+
+    @_builtins.property
     def nodeControl(self) -> Global___NodeControl: ...
     @_builtins.property
     def reservation(self) -> Global___Reservation:
@@ -192,6 +197,7 @@ class Event(_message.Message):
         release: Global___TaskRef | None = ...,
         requeue: Global___TaskRef | None = ...,
         update: Global___Update | None = ...,
+        readOutput: Global___ReadOutput | None = ...,
         nodeControl: Global___NodeControl | None = ...,
         reservation: Global___Reservation | None = ...,
         removeReservation: Global___ReservationRef | None = ...,
@@ -201,11 +207,11 @@ class Event(_message.Message):
         tokenFault: _builtins.str = ...,
         voucher: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "accountPublished", b"accountPublished", "accountWithdrawn", b"accountWithdrawn", "activated", b"activated", "addQos", b"addQos", "adopt", b"adopt", "by", b"by", "cancel", b"cancel", "deleteQos", b"deleteQos", "finish", b"finish", "hold", b"hold", "kind", b"kind", "modifyQos", b"modifyQos", "node", b"node", "nodeControl", b"nodeControl", "qosPublished", b"qosPublished", "qosWithdrawn", b"qosWithdrawn", "release", b"release", "removeAccount", b"removeAccount", "removeNode", b"removeNode", "removeReservation", b"removeReservation", "requeue", b"requeue", "reservation", b"reservation", "run", b"run", "settings", b"settings", "snapshot", b"snapshot", "started", b"started", "status", b"status", "submit", b"submit", "tick", b"tick", "time", b"time", "update", b"update"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "accountPublished", b"accountPublished", "accountWithdrawn", b"accountWithdrawn", "activated", b"activated", "addQos", b"addQos", "adopt", b"adopt", "by", b"by", "cancel", b"cancel", "deleteQos", b"deleteQos", "finish", b"finish", "hold", b"hold", "kind", b"kind", "modifyQos", b"modifyQos", "node", b"node", "nodeControl", b"nodeControl", "qosPublished", b"qosPublished", "qosWithdrawn", b"qosWithdrawn", "readOutput", b"readOutput", "release", b"release", "removeAccount", b"removeAccount", "removeNode", b"removeNode", "removeReservation", b"removeReservation", "requeue", b"requeue", "reservation", b"reservation", "run", b"run", "settings", b"settings", "snapshot", b"snapshot", "started", b"started", "status", b"status", "submit", b"submit", "tick", b"tick", "time", b"time", "update", b"update"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "accountPublished", b"accountPublished", "accountWithdrawn", b"accountWithdrawn", "activated", b"activated", "addQos", b"addQos", "adopt", b"adopt", "by", b"by", "cancel", b"cancel", "deleteQos", b"deleteQos", "finish", b"finish", "hold", b"hold", "kind", b"kind", "modifyQos", b"modifyQos", "node", b"node", "nodeControl", b"nodeControl", "qosPublished", b"qosPublished", "qosWithdrawn", b"qosWithdrawn", "release", b"release", "removeAccount", b"removeAccount", "removeNode", b"removeNode", "removeReservation", b"removeReservation", "requeue", b"requeue", "reservation", b"reservation", "run", b"run", "settings", b"settings", "snapshot", b"snapshot", "started", b"started", "status", b"status", "submit", b"submit", "tick", b"tick", "time", b"time", "tokenFault", b"tokenFault", "update", b"update", "voucher", b"voucher"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "accountPublished", b"accountPublished", "accountWithdrawn", b"accountWithdrawn", "activated", b"activated", "addQos", b"addQos", "adopt", b"adopt", "by", b"by", "cancel", b"cancel", "deleteQos", b"deleteQos", "finish", b"finish", "hold", b"hold", "kind", b"kind", "modifyQos", b"modifyQos", "node", b"node", "nodeControl", b"nodeControl", "qosPublished", b"qosPublished", "qosWithdrawn", b"qosWithdrawn", "readOutput", b"readOutput", "release", b"release", "removeAccount", b"removeAccount", "removeNode", b"removeNode", "removeReservation", b"removeReservation", "requeue", b"requeue", "reservation", b"reservation", "run", b"run", "settings", b"settings", "snapshot", b"snapshot", "started", b"started", "status", b"status", "submit", b"submit", "tick", b"tick", "time", b"time", "tokenFault", b"tokenFault", "update", b"update", "voucher", b"voucher"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["submit", "started", "finish", "cancel", "status", "node", "removeNode", "addQos", "modifyQos", "deleteQos", "tick", "account", "removeAccount", "activated", "settings", "qosPublished", "qosWithdrawn", "accountPublished", "accountWithdrawn", "adopt", "hold", "release", "requeue", "update", "nodeControl", "reservation", "removeReservation", "snapshot"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["submit", "started", "finish", "cancel", "status", "node", "removeNode", "addQos", "modifyQos", "deleteQos", "tick", "account", "removeAccount", "activated", "settings", "qosPublished", "qosWithdrawn", "accountPublished", "accountWithdrawn", "adopt", "hold", "release", "requeue", "update", "readOutput", "nodeControl", "reservation", "removeReservation", "snapshot"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -336,22 +342,60 @@ class TaskRef(_message.Message):
 
     TASK_FIELD_NUMBER: _builtins.int
     ATTEMPT_FIELD_NUMBER: _builtins.int
+    ENDPOINT_FIELD_NUMBER: _builtins.int
     task: _builtins.str
     attempt: _builtins.int
     """0: the current one. A report on an earlier attempt changes nothing."""
+    @_builtins.property
+    def endpoint(self) -> _scheduler_pb2.Endpoint:
+        """With `started`, from the executor of the first member."""
+
     def __init__(
         self,
         *,
         task: _builtins.str = ...,
         attempt: _builtins.int = ...,
+        endpoint: _scheduler_pb2.Endpoint | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["endpoint", b"endpoint"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "task", b"task"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "endpoint", b"endpoint", "task", b"task"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___TaskRef: _TypeAlias = TaskRef  # noqa: Y015
+
+@_typing.final
+class ReadOutput(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TASK_FIELD_NUMBER: _builtins.int
+    KEY_FIELD_NUMBER: _builtins.int
+    USER_FIELD_NUMBER: _builtins.int
+    ACCOUNT_FIELD_NUMBER: _builtins.int
+    task: _builtins.str
+    key: _builtins.bytes
+    """An X25519 public key, to which executors encrypt the output."""
+    user: _builtins.str
+    """Whose task is meant, for one that the pool may have forgotten. Absent: the one that it knows."""
+    account: _builtins.str
+    def __init__(
+        self,
+        *,
+        task: _builtins.str = ...,
+        key: _builtins.bytes = ...,
+        user: _builtins.str | None = ...,
+        account: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_user", b"_user", "user", b"user"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_user", b"_user", "account", b"account", "key", b"key", "task", b"task", "user", b"user"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__user: _TypeAlias = _typing.Literal["user"]  # noqa: Y015
+    _WhichOneofArgType__user: _TypeAlias = _typing.Literal["_user", b"_user"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__user) -> _WhichOneofReturnType__user | None: ...
+
+Global___ReadOutput: _TypeAlias = ReadOutput  # noqa: Y015
 
 @_typing.final
 class Finish(_message.Message):
@@ -378,11 +422,22 @@ class Finish(_message.Message):
     ATTEMPT_FIELD_NUMBER: _builtins.int
     RESULT_FIELD_NUMBER: _builtins.int
     NODE_FIELD_NUMBER: _builtins.int
+    EXIT_FIELD_NUMBER: _builtins.int
+    PEAKMEMORY_FIELD_NUMBER: _builtins.int
+    CPUMILLISECONDS_FIELD_NUMBER: _builtins.int
     task: _builtins.str
     attempt: _builtins.int
     result: Global___Finish.Result.ValueType
     node: _builtins.str
     """Only the members on this node have ended. Empty: the whole task has."""
+    peakMemory: _builtins.int
+    """Bytes, of the one that used most."""
+    cpuMilliseconds: _builtins.int
+    """Of all of them."""
+    @_builtins.property
+    def exit(self) -> _scheduler_pb2.Exit:
+        """Of the one among them that failed first, or else of any."""
+
     def __init__(
         self,
         *,
@@ -390,12 +445,22 @@ class Finish(_message.Message):
         attempt: _builtins.int = ...,
         result: Global___Finish.Result.ValueType = ...,
         node: _builtins.str = ...,
+        exit: _scheduler_pb2.Exit | None = ...,
+        peakMemory: _builtins.int | None = ...,
+        cpuMilliseconds: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_cpuMilliseconds", b"_cpuMilliseconds", "_peakMemory", b"_peakMemory", "cpuMilliseconds", b"cpuMilliseconds", "exit", b"exit", "peakMemory", b"peakMemory"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "node", b"node", "result", b"result", "task", b"task"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cpuMilliseconds", b"_cpuMilliseconds", "_peakMemory", b"_peakMemory", "attempt", b"attempt", "cpuMilliseconds", b"cpuMilliseconds", "exit", b"exit", "node", b"node", "peakMemory", b"peakMemory", "result", b"result", "task", b"task"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__cpuMilliseconds: _TypeAlias = _typing.Literal["cpuMilliseconds"]  # noqa: Y015
+    _WhichOneofArgType__cpuMilliseconds: _TypeAlias = _typing.Literal["_cpuMilliseconds", b"_cpuMilliseconds"]  # noqa: Y015
+    _WhichOneofReturnType__peakMemory: _TypeAlias = _typing.Literal["peakMemory"]  # noqa: Y015
+    _WhichOneofArgType__peakMemory: _TypeAlias = _typing.Literal["_peakMemory", b"_peakMemory"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__cpuMilliseconds) -> _WhichOneofReturnType__cpuMilliseconds | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__peakMemory) -> _WhichOneofReturnType__peakMemory | None: ...
 
 Global___Finish: _TypeAlias = Finish  # noqa: Y015
 
@@ -621,6 +686,7 @@ class Settings(_message.Message):
     IDENTITY_FIELD_NUMBER: _builtins.int
     RESERVEDEPTH_FIELD_NUMBER: _builtins.int
     CANCELNEVERSATISFIED_FIELD_NUMBER: _builtins.int
+    POLICYVERSION_FIELD_NUMBER: _builtins.int
     MAXTASKS_FIELD_NUMBER: _builtins.int
     SNAPSHOTSECONDS_FIELD_NUMBER: _builtins.int
     policy: _builtins.str
@@ -659,6 +725,8 @@ class Settings(_message.Message):
     """So many of the tasks that wait for room have it reserved."""
     cancelNeverSatisfied: _builtins.bool
     """Cancel a task whose dependency can never hold."""
+    policyVersion: _builtins.int
+    """A journal replays with the policy as it then was."""
     maxTasks: _builtins.int
     """With so many that have not ended, a new one is rejected."""
     snapshotSeconds: _builtins.int
@@ -686,12 +754,13 @@ class Settings(_message.Message):
         identity: _builtins.bool | None = ...,
         reserveDepth: _builtins.int | None = ...,
         cancelNeverSatisfied: _builtins.bool | None = ...,
+        policyVersion: _builtins.int | None = ...,
         maxTasks: _builtins.int | None = ...,
         snapshotSeconds: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_budgetPeriod", b"_budgetPeriod", "_cancelNeverSatisfied", b"_cancelNeverSatisfied", "_cardWeight", b"_cardWeight", "_defaultLeases", b"_defaultLeases", "_fairShare", b"_fairShare", "_halfLifeSeconds", b"_halfLifeSeconds", "_identity", b"_identity", "_inlinePolicy", b"_inlinePolicy", "_maxTasks", b"_maxTasks", "_nodeLostSeconds", b"_nodeLostSeconds", "_nodeSilentSeconds", b"_nodeSilentSeconds", "_policy", b"_policy", "_rememberSeconds", b"_rememberSeconds", "_rememberTasks", b"_rememberTasks", "_requireAccount", b"_requireAccount", "_reserveDepth", b"_reserveDepth", "_safe", b"_safe", "_snapshotSeconds", b"_snapshotSeconds", "_startSeconds", b"_startSeconds", "budgetPeriod", b"budgetPeriod", "cancelNeverSatisfied", b"cancelNeverSatisfied", "cardWeight", b"cardWeight", "defaultLeases", b"defaultLeases", "fairShare", b"fairShare", "halfLifeSeconds", b"halfLifeSeconds", "identity", b"identity", "inlinePolicy", b"inlinePolicy", "maxTasks", b"maxTasks", "nodeLostSeconds", b"nodeLostSeconds", "nodeSilentSeconds", b"nodeSilentSeconds", "pipego", b"pipego", "policy", b"policy", "rememberSeconds", b"rememberSeconds", "rememberTasks", b"rememberTasks", "requireAccount", b"requireAccount", "reserveDepth", b"reserveDepth", "safe", b"safe", "snapshotSeconds", b"snapshotSeconds", "startSeconds", b"startSeconds"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_budgetPeriod", b"_budgetPeriod", "_cancelNeverSatisfied", b"_cancelNeverSatisfied", "_cardWeight", b"_cardWeight", "_defaultLeases", b"_defaultLeases", "_fairShare", b"_fairShare", "_halfLifeSeconds", b"_halfLifeSeconds", "_identity", b"_identity", "_inlinePolicy", b"_inlinePolicy", "_maxTasks", b"_maxTasks", "_nodeLostSeconds", b"_nodeLostSeconds", "_nodeSilentSeconds", b"_nodeSilentSeconds", "_policy", b"_policy", "_policyVersion", b"_policyVersion", "_rememberSeconds", b"_rememberSeconds", "_rememberTasks", b"_rememberTasks", "_requireAccount", b"_requireAccount", "_reserveDepth", b"_reserveDepth", "_safe", b"_safe", "_snapshotSeconds", b"_snapshotSeconds", "_startSeconds", b"_startSeconds", "budgetPeriod", b"budgetPeriod", "cancelNeverSatisfied", b"cancelNeverSatisfied", "cardWeight", b"cardWeight", "defaultLeases", b"defaultLeases", "fairShare", b"fairShare", "halfLifeSeconds", b"halfLifeSeconds", "identity", b"identity", "inlinePolicy", b"inlinePolicy", "maxTasks", b"maxTasks", "nodeLostSeconds", b"nodeLostSeconds", "nodeSilentSeconds", b"nodeSilentSeconds", "pipego", b"pipego", "policy", b"policy", "policyVersion", b"policyVersion", "rememberSeconds", b"rememberSeconds", "rememberTasks", b"rememberTasks", "requireAccount", b"requireAccount", "reserveDepth", b"reserveDepth", "safe", b"safe", "snapshotSeconds", b"snapshotSeconds", "startSeconds", b"startSeconds"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_budgetPeriod", b"_budgetPeriod", "_cancelNeverSatisfied", b"_cancelNeverSatisfied", "_cardWeight", b"_cardWeight", "_defaultLeases", b"_defaultLeases", "_fairShare", b"_fairShare", "_halfLifeSeconds", b"_halfLifeSeconds", "_identity", b"_identity", "_inlinePolicy", b"_inlinePolicy", "_maxTasks", b"_maxTasks", "_nodeLostSeconds", b"_nodeLostSeconds", "_nodeSilentSeconds", b"_nodeSilentSeconds", "_policy", b"_policy", "_rememberSeconds", b"_rememberSeconds", "_rememberTasks", b"_rememberTasks", "_requireAccount", b"_requireAccount", "_reserveDepth", b"_reserveDepth", "_safe", b"_safe", "_snapshotSeconds", b"_snapshotSeconds", "_startSeconds", b"_startSeconds", "budgetPeriod", b"budgetPeriod", "cancelNeverSatisfied", b"cancelNeverSatisfied", "cardWeight", b"cardWeight", "defaultLeases", b"defaultLeases", "fairShare", b"fairShare", "halfLifeSeconds", b"halfLifeSeconds", "identity", b"identity", "inlinePolicy", b"inlinePolicy", "maxTasks", b"maxTasks", "nodeLostSeconds", b"nodeLostSeconds", "nodeSilentSeconds", b"nodeSilentSeconds", "pipego", b"pipego", "policy", b"policy", "rememberSeconds", b"rememberSeconds", "rememberTasks", b"rememberTasks", "requireAccount", b"requireAccount", "reserveDepth", b"reserveDepth", "safe", b"safe", "snapshotSeconds", b"snapshotSeconds", "startSeconds", b"startSeconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_budgetPeriod", b"_budgetPeriod", "_cancelNeverSatisfied", b"_cancelNeverSatisfied", "_cardWeight", b"_cardWeight", "_defaultLeases", b"_defaultLeases", "_fairShare", b"_fairShare", "_halfLifeSeconds", b"_halfLifeSeconds", "_identity", b"_identity", "_inlinePolicy", b"_inlinePolicy", "_maxTasks", b"_maxTasks", "_nodeLostSeconds", b"_nodeLostSeconds", "_nodeSilentSeconds", b"_nodeSilentSeconds", "_policy", b"_policy", "_policyVersion", b"_policyVersion", "_rememberSeconds", b"_rememberSeconds", "_rememberTasks", b"_rememberTasks", "_requireAccount", b"_requireAccount", "_reserveDepth", b"_reserveDepth", "_safe", b"_safe", "_snapshotSeconds", b"_snapshotSeconds", "_startSeconds", b"_startSeconds", "budgetPeriod", b"budgetPeriod", "cancelNeverSatisfied", b"cancelNeverSatisfied", "cardWeight", b"cardWeight", "defaultLeases", b"defaultLeases", "fairShare", b"fairShare", "halfLifeSeconds", b"halfLifeSeconds", "identity", b"identity", "inlinePolicy", b"inlinePolicy", "maxTasks", b"maxTasks", "nodeLostSeconds", b"nodeLostSeconds", "nodeSilentSeconds", b"nodeSilentSeconds", "pipego", b"pipego", "policy", b"policy", "policyVersion", b"policyVersion", "rememberSeconds", b"rememberSeconds", "rememberTasks", b"rememberTasks", "requireAccount", b"requireAccount", "reserveDepth", b"reserveDepth", "safe", b"safe", "snapshotSeconds", b"snapshotSeconds", "startSeconds", b"startSeconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__budgetPeriod: _TypeAlias = _typing.Literal["budgetPeriod"]  # noqa: Y015
     _WhichOneofArgType__budgetPeriod: _TypeAlias = _typing.Literal["_budgetPeriod", b"_budgetPeriod"]  # noqa: Y015
@@ -717,6 +786,8 @@ class Settings(_message.Message):
     _WhichOneofArgType__nodeSilentSeconds: _TypeAlias = _typing.Literal["_nodeSilentSeconds", b"_nodeSilentSeconds"]  # noqa: Y015
     _WhichOneofReturnType__policy: _TypeAlias = _typing.Literal["policy"]  # noqa: Y015
     _WhichOneofArgType__policy: _TypeAlias = _typing.Literal["_policy", b"_policy"]  # noqa: Y015
+    _WhichOneofReturnType__policyVersion: _TypeAlias = _typing.Literal["policyVersion"]  # noqa: Y015
+    _WhichOneofArgType__policyVersion: _TypeAlias = _typing.Literal["_policyVersion", b"_policyVersion"]  # noqa: Y015
     _WhichOneofReturnType__rememberSeconds: _TypeAlias = _typing.Literal["rememberSeconds"]  # noqa: Y015
     _WhichOneofArgType__rememberSeconds: _TypeAlias = _typing.Literal["_rememberSeconds", b"_rememberSeconds"]  # noqa: Y015
     _WhichOneofReturnType__rememberTasks: _TypeAlias = _typing.Literal["rememberTasks"]  # noqa: Y015
@@ -755,6 +826,8 @@ class Settings(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__nodeSilentSeconds) -> _WhichOneofReturnType__nodeSilentSeconds | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__policy) -> _WhichOneofReturnType__policy | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__policyVersion) -> _WhichOneofReturnType__policyVersion | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__rememberSeconds) -> _WhichOneofReturnType__rememberSeconds | None: ...
     @_typing.overload

@@ -25,6 +25,9 @@ OFFLINE_LEVELS: Final = ("BE", "-1")
 TOPOLOGY_POLICY: Final = "volcano.sh/numa-topology-policy"
 TOPOLOGY_DECISION: Final = "volcano.sh/topology-decision"
 
+# On a node: why it, or some of its cards, is out of use.
+HEALTH: Final = "rackfit/health"
+
 
 def lent_amount(text: str) -> int | None:
     """Volcano's plain number. None for a quantity such as `8Gi`, or for a negative one."""

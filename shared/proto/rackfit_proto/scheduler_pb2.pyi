@@ -211,6 +211,26 @@ class Task(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class EnvEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     NAME_FIELD_NUMBER: _builtins.int
     NODENAME_FIELD_NUMBER: _builtins.int
     NODESELECTORS_FIELD_NUMBER: _builtins.int
@@ -238,6 +258,12 @@ class Task(_message.Message):
     RETRYDELAYSECONDS_FIELD_NUMBER: _builtins.int
     NICE_FIELD_NUMBER: _builtins.int
     RESERVATION_FIELD_NUMBER: _builtins.int
+    ENV_FIELD_NUMBER: _builtins.int
+    WORKDIR_FIELD_NUMBER: _builtins.int
+    SUBMITDIR_FIELD_NUMBER: _builtins.int
+    SCRIPT_FIELD_NUMBER: _builtins.int
+    IMAGE_FIELD_NUMBER: _builtins.int
+    PORT_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """The task's identity in its pool."""
     nodeName: _builtins.str
@@ -270,6 +296,16 @@ class Task(_message.Message):
     """Within a QoS priority, higher waits behind lower."""
     reservation: _builtins.str
     """It runs only on that reservation's nodes, in its time."""
+    workDir: _builtins.str
+    """Where it runs. It fails on a host that lacks this."""
+    submitDir: _builtins.str
+    """With no workDir, it runs here if the host has it."""
+    script: _builtins.str
+    """A program's text. `command` is then its file name and its arguments."""
+    image: _builtins.str
+    """It runs in a container of this image."""
+    port: _builtins.bool
+    """Its first member gets a free port to listen on."""
     @_builtins.property
     def nodeSelectors(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Node.label is any one of these."""
@@ -306,6 +342,10 @@ class Task(_message.Message):
 
     @_builtins.property
     def notBefore(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def env(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """For executors, as `command` is. All in the pool can read them, so they are no place for secrets."""
+
     def __init__(
         self,
         *,
@@ -336,10 +376,16 @@ class Task(_message.Message):
         retryDelaySeconds: _builtins.int = ...,
         nice: _builtins.int = ...,
         reservation: _builtins.str = ...,
+        env: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        workDir: _builtins.str = ...,
+        submitDir: _builtins.str = ...,
+        script: _builtins.str = ...,
+        image: _builtins.str = ...,
+        port: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["array", b"array", "gpu", b"gpu", "notBefore", b"notBefore", "requestedResource", b"requestedResource"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "after", b"after", "annotations", b"annotations", "array", b"array", "command", b"command", "distinctNodes", b"distinctNodes", "extendedResources", b"extendedResources", "gpu", b"gpu", "matchLabels", b"matchLabels", "maxWaitSeconds", b"maxWaitSeconds", "members", b"members", "name", b"name", "neverBorrow", b"neverBorrow", "nice", b"nice", "noWait", b"noWait", "nodeName", b"nodeName", "nodeSelectors", b"nodeSelectors", "notBefore", b"notBefore", "qos", b"qos", "requestedResource", b"requestedResource", "reservation", b"reservation", "retries", b"retries", "retryDelaySeconds", b"retryDelaySeconds", "sameLabel", b"sameLabel", "timeLimitSeconds", b"timeLimitSeconds", "toleratesUnschedulable", b"toleratesUnschedulable", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "after", b"after", "annotations", b"annotations", "array", b"array", "command", b"command", "distinctNodes", b"distinctNodes", "env", b"env", "extendedResources", b"extendedResources", "gpu", b"gpu", "image", b"image", "matchLabels", b"matchLabels", "maxWaitSeconds", b"maxWaitSeconds", "members", b"members", "name", b"name", "neverBorrow", b"neverBorrow", "nice", b"nice", "noWait", b"noWait", "nodeName", b"nodeName", "nodeSelectors", b"nodeSelectors", "notBefore", b"notBefore", "port", b"port", "qos", b"qos", "requestedResource", b"requestedResource", "reservation", b"reservation", "retries", b"retries", "retryDelaySeconds", b"retryDelaySeconds", "sameLabel", b"sameLabel", "script", b"script", "submitDir", b"submitDir", "timeLimitSeconds", b"timeLimitSeconds", "toleratesUnschedulable", b"toleratesUnschedulable", "user", b"user", "workDir", b"workDir"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -765,6 +811,9 @@ class ServerReply(_message.Message):
     ELEMENT_FIELD_NUMBER: _builtins.int
     COUNTS_FIELD_NUMBER: _builtins.int
     REFUSAL_FIELD_NUMBER: _builtins.int
+    ENDPOINT_FIELD_NUMBER: _builtins.int
+    RECORD_FIELD_NUMBER: _builtins.int
+    GRANT_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """The first member's node; set exactly while the task holds nodes."""
     error: _builtins.str
@@ -809,6 +858,20 @@ class ServerReply(_message.Message):
     def counts(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
         """If it is an array: its elements, by the name of their state."""
 
+    @_builtins.property
+    def endpoint(self) -> Global___Endpoint:
+        """While it holds nodes, if its executor gave one."""
+
+    @_builtins.property
+    def record(self) -> Global___Attempt:
+        """Of a task that has ended, or of the attempt that has if this reply queues the task again. In the
+        answer to a `status` of any other task: the present attempt so far, less its placements.
+        """
+
+    @_builtins.property
+    def grant(self) -> Global___OutputGrant:
+        """In the answer to a `readOutput` that is allowed."""
+
     def __init__(
         self,
         *,
@@ -828,14 +891,253 @@ class ServerReply(_message.Message):
         element: Global___Element | None = ...,
         counts: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         refusal: _builtins.str = ...,
+        endpoint: Global___Endpoint | None = ...,
+        record: Global___Attempt | None = ...,
+        grant: Global___OutputGrant | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["deadline", b"deadline", "element", b"element", "expectedStart", b"expectedStart", "request", b"request", "time", b"time"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["deadline", b"deadline", "element", b"element", "endpoint", b"endpoint", "expectedStart", b"expectedStart", "grant", b"grant", "record", b"record", "request", b"request", "time", b"time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "counts", b"counts", "deadline", b"deadline", "element", b"element", "error", b"error", "expectedStart", b"expectedStart", "name", b"name", "placements", b"placements", "queuePosition", b"queuePosition", "reason", b"reason", "refusal", b"refusal", "request", b"request", "revision", b"revision", "state", b"state", "task", b"task", "time", b"time"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "counts", b"counts", "deadline", b"deadline", "element", b"element", "endpoint", b"endpoint", "error", b"error", "expectedStart", b"expectedStart", "grant", b"grant", "name", b"name", "placements", b"placements", "queuePosition", b"queuePosition", "reason", b"reason", "record", b"record", "refusal", b"refusal", "request", b"request", "revision", b"revision", "state", b"state", "task", b"task", "time", b"time"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ServerReply: _TypeAlias = ServerReply  # noqa: Y015
+
+@_typing.final
+class Endpoint(_message.Message):
+    """Where a task's first member can be reached."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    HOST_FIELD_NUMBER: _builtins.int
+    MASTERPORT_FIELD_NUMBER: _builtins.int
+    PORT_FIELD_NUMBER: _builtins.int
+    host: _builtins.str
+    masterPort: _builtins.int
+    """For the other members."""
+    port: _builtins.int
+    """If the task asked for one."""
+    def __init__(
+        self,
+        *,
+        host: _builtins.str = ...,
+        masterPort: _builtins.int = ...,
+        port: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["host", b"host", "masterPort", b"masterPort", "port", b"port"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Endpoint: _TypeAlias = Endpoint  # noqa: Y015
+
+@_typing.final
+class Exit(_message.Message):
+    """How a member ended."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CODE_FIELD_NUMBER: _builtins.int
+    SIGNAL_FIELD_NUMBER: _builtins.int
+    CAUSE_FIELD_NUMBER: _builtins.int
+    MEMBER_FIELD_NUMBER: _builtins.int
+    NODE_FIELD_NUMBER: _builtins.int
+    TIME_FIELD_NUMBER: _builtins.int
+    code: _builtins.int
+    """Absent: a signal ended it, or it is not known."""
+    signal: _builtins.int
+    cause: _builtins.str
+    """What the numbers do not say, such as "out of memory"."""
+    member: _builtins.int
+    node: _builtins.str
+    """The placer sets it."""
+    @_builtins.property
+    def time(self) -> _timestamp_pb2.Timestamp:
+        """By its host's clock. It tells which member failed first."""
+
+    def __init__(
+        self,
+        *,
+        code: _builtins.int | None = ...,
+        signal: _builtins.int = ...,
+        cause: _builtins.str = ...,
+        member: _builtins.int = ...,
+        node: _builtins.str = ...,
+        time: _timestamp_pb2.Timestamp | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_code", b"_code", "code", b"code", "time", b"time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_code", b"_code", "cause", b"cause", "code", b"code", "member", b"member", "node", b"node", "signal", b"signal", "time", b"time"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__code: _TypeAlias = _typing.Literal["code"]  # noqa: Y015
+    _WhichOneofArgType__code: _TypeAlias = _typing.Literal["_code", b"_code"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__code) -> _WhichOneofReturnType__code | None: ...
+
+Global___Exit: _TypeAlias = Exit  # noqa: Y015
+
+@_typing.final
+class Attempt(_message.Message):
+    """One attempt of a task, as the history keeps it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class CountsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    TASK_FIELD_NUMBER: _builtins.int
+    NUMBER_FIELD_NUMBER: _builtins.int
+    USER_FIELD_NUMBER: _builtins.int
+    ACCOUNT_FIELD_NUMBER: _builtins.int
+    QOS_FIELD_NUMBER: _builtins.int
+    STATE_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    MESSAGE_FIELD_NUMBER: _builtins.int
+    QUEUED_FIELD_NUMBER: _builtins.int
+    PLACED_FIELD_NUMBER: _builtins.int
+    ENDED_FIELD_NUMBER: _builtins.int
+    RUNMILLISECONDS_FIELD_NUMBER: _builtins.int
+    PLACEMENTS_FIELD_NUMBER: _builtins.int
+    MEMBERS_FIELD_NUMBER: _builtins.int
+    MILLICPU_FIELD_NUMBER: _builtins.int
+    MEMORY_FIELD_NUMBER: _builtins.int
+    MILLICARDS_FIELD_NUMBER: _builtins.int
+    EXIT_FIELD_NUMBER: _builtins.int
+    PEAKMEMORY_FIELD_NUMBER: _builtins.int
+    CPUMILLISECONDS_FIELD_NUMBER: _builtins.int
+    ARRAY_FIELD_NUMBER: _builtins.int
+    COUNTS_FIELD_NUMBER: _builtins.int
+    POOL_FIELD_NUMBER: _builtins.int
+    task: _builtins.str
+    number: _builtins.int
+    user: _builtins.str
+    account: _builtins.str
+    qos: _builtins.str
+    state: Global___State.ValueType
+    """QUEUED, with an end: it lost its nodes, and was queued again."""
+    reason: _builtins.str
+    message: _builtins.str
+    runMilliseconds: _builtins.int
+    """From its placement, less any time SUSPENDED."""
+    members: _builtins.int
+    milliCPU: _builtins.int
+    """These three are for each member."""
+    memory: _builtins.int
+    milliCards: _builtins.int
+    peakMemory: _builtins.int
+    """Of the member that used most."""
+    cpuMilliseconds: _builtins.int
+    """Of all members."""
+    array: _builtins.str
+    """Of an element."""
+    pool: _builtins.str
+    """Set in the history."""
+    @_builtins.property
+    def queued(self) -> _timestamp_pb2.Timestamp:
+        """Absent if a release that did not note it took the task."""
+
+    @_builtins.property
+    def placed(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def ended(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def placements(self) -> _containers.RepeatedCompositeFieldContainer[Global___Placement]:
+        """With no annotations."""
+
+    @_builtins.property
+    def exit(self) -> Global___Exit:
+        """Of the member that failed first, or else of any."""
+
+    @_builtins.property
+    def counts(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """Of an array, as in a reply."""
+
+    def __init__(
+        self,
+        *,
+        task: _builtins.str = ...,
+        number: _builtins.int = ...,
+        user: _builtins.str = ...,
+        account: _builtins.str = ...,
+        qos: _builtins.str = ...,
+        state: Global___State.ValueType = ...,
+        reason: _builtins.str = ...,
+        message: _builtins.str = ...,
+        queued: _timestamp_pb2.Timestamp | None = ...,
+        placed: _timestamp_pb2.Timestamp | None = ...,
+        ended: _timestamp_pb2.Timestamp | None = ...,
+        runMilliseconds: _builtins.int = ...,
+        placements: _abc.Iterable[Global___Placement] | None = ...,
+        members: _builtins.int = ...,
+        milliCPU: _builtins.int = ...,
+        memory: _builtins.int = ...,
+        milliCards: _builtins.int = ...,
+        exit: Global___Exit | None = ...,
+        peakMemory: _builtins.int | None = ...,
+        cpuMilliseconds: _builtins.int | None = ...,
+        array: _builtins.str = ...,
+        counts: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        pool: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_cpuMilliseconds", b"_cpuMilliseconds", "_peakMemory", b"_peakMemory", "cpuMilliseconds", b"cpuMilliseconds", "ended", b"ended", "exit", b"exit", "peakMemory", b"peakMemory", "placed", b"placed", "queued", b"queued"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cpuMilliseconds", b"_cpuMilliseconds", "_peakMemory", b"_peakMemory", "account", b"account", "array", b"array", "counts", b"counts", "cpuMilliseconds", b"cpuMilliseconds", "ended", b"ended", "exit", b"exit", "members", b"members", "memory", b"memory", "message", b"message", "milliCPU", b"milliCPU", "milliCards", b"milliCards", "number", b"number", "peakMemory", b"peakMemory", "placed", b"placed", "placements", b"placements", "pool", b"pool", "qos", b"qos", "queued", b"queued", "reason", b"reason", "runMilliseconds", b"runMilliseconds", "state", b"state", "task", b"task", "user", b"user"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__cpuMilliseconds: _TypeAlias = _typing.Literal["cpuMilliseconds"]  # noqa: Y015
+    _WhichOneofArgType__cpuMilliseconds: _TypeAlias = _typing.Literal["_cpuMilliseconds", b"_cpuMilliseconds"]  # noqa: Y015
+    _WhichOneofReturnType__peakMemory: _TypeAlias = _typing.Literal["peakMemory"]  # noqa: Y015
+    _WhichOneofArgType__peakMemory: _TypeAlias = _typing.Literal["_peakMemory", b"_peakMemory"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__cpuMilliseconds) -> _WhichOneofReturnType__cpuMilliseconds | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__peakMemory) -> _WhichOneofReturnType__peakMemory | None: ...
+
+Global___Attempt: _TypeAlias = Attempt  # noqa: Y015
+
+@_typing.final
+class OutputGrant(_message.Message):
+    """Whoever holds this key may read the output of the task of this name, user and account."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    USER_FIELD_NUMBER: _builtins.int
+    ACCOUNT_FIELD_NUMBER: _builtins.int
+    KEY_FIELD_NUMBER: _builtins.int
+    user: _builtins.str
+    account: _builtins.str
+    key: _builtins.bytes
+    """An X25519 public key."""
+    def __init__(
+        self,
+        *,
+        user: _builtins.str = ...,
+        account: _builtins.str = ...,
+        key: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "key", b"key", "user", b"user"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___OutputGrant: _TypeAlias = OutputGrant  # noqa: Y015
 
 @_typing.final
 class Element(_message.Message):

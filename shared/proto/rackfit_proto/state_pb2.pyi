@@ -177,6 +177,10 @@ class TaskState(_message.Message):
     ARRAY_NAME_FIELD_NUMBER: _builtins.int
     HAS_BEGUN_FIELD_NUMBER: _builtins.int
     COUNTS_FIELD_NUMBER: _builtins.int
+    QUEUED_NS_FIELD_NUMBER: _builtins.int
+    ENDPOINT_FIELD_NUMBER: _builtins.int
+    REPORT_FIELD_NUMBER: _builtins.int
+    RECORD_FIELD_NUMBER: _builtins.int
     request: _builtins.bytes
     """The scheduler.Task as submitted; empty if it was rejected."""
     state: _scheduler_pb2.State.ValueType
@@ -233,6 +237,14 @@ class TaskState(_message.Message):
     """Of an element, which has no request of its own."""
     has_begun: _builtins.bool
     """An element has started or ended at least once."""
+    queued_ns: _builtins.int
+    """When the present attempt began to wait. 0: not known."""
+    endpoint: _builtins.bytes
+    """A scheduler.Endpoint."""
+    report: _builtins.bytes
+    """A rackfit.v1.Finish that sums up those of this attempt."""
+    record: _builtins.bytes
+    """A scheduler.Attempt, once it has ended."""
     @_builtins.property
     def seats(self) -> _containers.RepeatedCompositeFieldContainer[Global___Seat]: ...
     @_builtins.property
@@ -304,10 +316,14 @@ class TaskState(_message.Message):
         array_name: _builtins.str = ...,
         has_begun: _builtins.bool = ...,
         counts: _abc.Mapping[_builtins.int, _builtins.int] | None = ...,
+        queued_ns: _builtins.int = ...,
+        endpoint: _builtins.bytes = ...,
+        report: _builtins.bytes = ...,
+        record: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "also_passed", b"also_passed", "array_name", b"array_name", "arrival", b"arrival", "attempt", b"attempt", "awaited", b"awaited", "back_offs", b"back_offs", "begin_ns", b"begin_ns", "changed_ns", b"changed_ns", "controlled_by", b"controlled_by", "counts", b"counts", "deadline_ns", b"deadline_ns", "ending", b"ending", "fate", b"fate", "first_arrival", b"first_arrival", "given_account", b"given_account", "given_qos", b"given_qos", "has_begun", b"has_begun", "held", b"held", "held_by_admin", b"held_by_admin", "inline", b"inline", "interrupted", b"interrupted", "kept_seats", b"kept_seats", "max_wait_s", b"max_wait_s", "passed", b"passed", "placed_ns", b"placed_ns", "ran_ns", b"ran_ns", "reason", b"reason", "rejection", b"rejection", "request", b"request", "resumes_ns", b"resumes_ns", "retried", b"retried", "retry_ns", b"retry_ns", "revision", b"revision", "seats", b"seats", "since_ns", b"since_ns", "started", b"started", "state", b"state", "stop_ns", b"stop_ns", "time_limit_s", b"time_limit_s", "unstarted_on", b"unstarted_on", "updates", b"updates", "user", b"user", "victims", b"victims"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "also_passed", b"also_passed", "array_name", b"array_name", "arrival", b"arrival", "attempt", b"attempt", "awaited", b"awaited", "back_offs", b"back_offs", "begin_ns", b"begin_ns", "changed_ns", b"changed_ns", "controlled_by", b"controlled_by", "counts", b"counts", "deadline_ns", b"deadline_ns", "ending", b"ending", "endpoint", b"endpoint", "fate", b"fate", "first_arrival", b"first_arrival", "given_account", b"given_account", "given_qos", b"given_qos", "has_begun", b"has_begun", "held", b"held", "held_by_admin", b"held_by_admin", "inline", b"inline", "interrupted", b"interrupted", "kept_seats", b"kept_seats", "max_wait_s", b"max_wait_s", "passed", b"passed", "placed_ns", b"placed_ns", "queued_ns", b"queued_ns", "ran_ns", b"ran_ns", "reason", b"reason", "record", b"record", "rejection", b"rejection", "report", b"report", "request", b"request", "resumes_ns", b"resumes_ns", "retried", b"retried", "retry_ns", b"retry_ns", "revision", b"revision", "seats", b"seats", "since_ns", b"since_ns", "started", b"started", "state", b"state", "stop_ns", b"stop_ns", "time_limit_s", b"time_limit_s", "unstarted_on", b"unstarted_on", "updates", b"updates", "user", b"user", "victims", b"victims"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

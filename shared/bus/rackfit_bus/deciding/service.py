@@ -62,7 +62,9 @@ class Service:
     journal: Topic | None = None  # One of the outputs. With it, a standby keeps a core ready.
     # Read as they come and as they appear. No request waits for them.
     followed: re.Pattern[str] | None = None
+    hosted: Sequence[Topic] = ()  # It creates these for others, and neither reads nor writes them.
 
     @property
     def topics(self) -> list[Topic]:
-        return [self.requests, *self.feeds, *self.outputs, self.dead_letters, self.state]
+        own = self.requests, *self.feeds, *self.outputs, self.dead_letters, self.state
+        return [*own, *self.hosted]

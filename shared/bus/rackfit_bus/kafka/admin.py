@@ -16,6 +16,7 @@ from rackfit_proto.errors import RackfitError
 
 _BROKERS_DEFAULT: Final = -1  # As a replication factor.
 _FOR_TRANSACTIONS: Final = 1  # As a kind of coordinator.
+_SET_ON_THE_TOPIC: Final = 1  # As the source of a setting.
 _COORDINATOR_TRIES: Final = 100
 _SETTING_REFUSED: Final = errors.PolicyViolationError, errors.InvalidConfigurationError
 
@@ -38,6 +39,9 @@ async def ensure_topics(
                 await _create_with_most_replicas(admin, topic)
             while not set(names) <= set(await admin.list_topics()):
                 await asyncio.sleep(0.02)
+        for topic in topics:
+            if topic.chosen:
+                await _apply_choices(admin, topic)
         described = await _describe(admin, topics)
     if faults := [fault for each in described for fault in each.faults()]:
         raise UnsafeTopicError(f"Unsafe topic settings: {'; '.join(faults)}.")
@@ -140,6 +144,20 @@ async def _create(
     ((_, code, message),) = (await admin.create_topics([new], validate_only=dry_run)).topic_errors
     if code != errors.TopicAlreadyExistsError.errno:
         _raise_for(code, f"create the topic {topic.name}", message)
+
+
+async def _apply_choices(admin: AIOKafkaAdminClient, topic: Topic) -> None:
+    """Kafka replaces all of a topic's own settings at once, so the others are sent again."""
+    resource = ConfigResource(ConfigResourceType.TOPIC, topic.name)
+    (described,) = await admin.describe_configs([resource])
+    ((code, message, _, _, entries),) = described.resources
+    _raise_for(code, f"describe the topic {topic.name}", message)
+    own = {key: value for key, value, _, source, *_ in entries if source == _SET_ON_THE_TOPIC}
+    if not topic.chosen.items() <= own.items():
+        resource.configs = {**own, **topic.chosen}
+        (altered,) = await admin.alter_configs([resource])
+        ((code, message, _, _),) = altered.resources
+        _raise_for(code, f"change the settings of the topic {topic.name}", message)
 
 
 async def _describe(admin: AIOKafkaAdminClient, topics: Sequence[Topic]) -> list[Described]:

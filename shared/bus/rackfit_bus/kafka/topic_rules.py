@@ -18,6 +18,7 @@ def settings_for(topic: Topic, replicas: int) -> dict[str, str]:
         "unclean.leader.election.enable": "false",
         "max.message.bytes": str(_MIN_MESSAGE_BYTES + 12),  # Kafka's own default.
         **topic.settings,
+        **topic.chosen,
     }
 
 

@@ -135,7 +135,7 @@ async def open_inbox(
             await _log_losses(probe, readers)
 
         async def open_followed(topic: str) -> TopicReader:
-            # Their records are totals, so reading one again does no harm.
+            # If retention has taken unread records, the rest are still worth having.
             reader = open_reader(cluster, topic, offsets.get(topic), rewind=True)
             return await stack.enter_async_context(reader)
 

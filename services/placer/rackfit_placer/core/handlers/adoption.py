@@ -15,6 +15,7 @@ from rackfit_placer.core.handlers.arrivals import (
 from rackfit_placer.core.model import validation
 from rackfit_placer.core.model.cards import of_one_model
 from rackfit_placer.core.model.changes import TASK_ADOPTED
+from rackfit_placer.core.model.launch import check_launch
 from rackfit_placer.core.model.placement import Placement
 from rackfit_placer.core.model.request import ANY_ZONES, Shape
 from rackfit_placer.core.model.why import NO_NODE_FITS, RESOURCES, Why
@@ -40,6 +41,7 @@ def _admit(pool: Pool, event: Adopt, task: Task) -> Why | None:
         validation.check_task_size(len(task.message))
         refuse_workflow(event.task, "for an adopted task", "retries", "reservation")
         check_workflow(event.task)
+        check_launch(event.task)
         request = read_with_defaults(pool, task, event.task)
         if len(event.placements) != request.shape.members:
             raise InvalidInputError("placements must have one entry for each member.")

@@ -78,7 +78,7 @@ def _revive_array(pool: Pool, task: Task) -> bool:
     task.fate, task.reason, task.controlled_by = NEW, "", ""
     if had_ended := bool(task.ending):
         _revive(pool, task, _request_of(task))
-        task.state, task.attempt = RUNNING, task.attempt + 1
+        task.state, task.attempt, task.queued_ns = RUNNING, task.attempt + 1, pool.now_ns
     return had_ended
 
 

@@ -55,7 +55,7 @@ def enter(
         return reply_without_task(wanted.name, REJECTED, pool.now_ns, why_invalid(error))
     if wanted.HasField("array") and (taken := taken_element(pool, wanted)):
         return taken
-    task = pool.tasks.add(wanted.name, message)
+    task = pool.tasks.add(wanted.name, message, pool.now_ns)
     if why := admit(task):
         task.user, task.account = (
             wanted.user[:MAX_NAME_BYTES],

@@ -15,7 +15,8 @@ from rackfit_placer.core.pool.pool import Pool
 from rackfit_placer.core.tasks.replies import reply_without_task
 from rackfit_placer.core.tasks.task import NEVER, Task
 from rackfit_proto.errors import quoted
-from rackfit_proto.events_pb2 import Event, Finish, Principal
+from rackfit_proto.events_pb2 import Event, Finish, Principal, ReadOutput
+from rackfit_proto.qos import MAX_NAME_BYTES
 from rackfit_proto.roles import EXECUTOR, FORBIDDEN, FRONTEND, OPERATOR, UNAUTHENTICATED
 from rackfit_proto.scheduler_pb2 import DENIED, PLACED, ServerReply
 
@@ -104,6 +105,7 @@ PERMISSIONS: Final[Mapping[str, tuple[Rule, ...]]] = {
         Rule("give more time to a task that holds nodes", (_OPERATOR,), _extends),
     ),
     "cancel": (Rule("cancel this task", _IN_CHARGE),),
+    "readOutput": (Rule("read this task's output", _IN_CHARGE),),
     "hold": (Rule("hold this task", _IN_CHARGE),),
     "release": (
         Rule("release an administrator's hold", _ADMINS, _is_held_by_admin),
@@ -117,6 +119,14 @@ _UNLISTED: Final = (Rule("do that", (_OPERATOR,)),)
 _NOBODYS: Final = Task("", b"", 0)
 
 
+def task_meant(pool: Pool, sent: Any) -> Task | None:
+    """Output outlasts the pool's memory, so whoever asks for it may say whose task they mean."""
+    if isinstance(sent, ReadOutput) and sent.HasField("user"):
+        user, account = sent.user[:MAX_NAME_BYTES], sent.account[:MAX_NAME_BYTES].lower()
+        return Task(sent.task, b"", 0, ending=1, user=user, account=account)
+    return pool.tasks.by_name.get(sent.task)
+
+
 def denial(pool: Pool, kind: str, event: Event) -> ServerReply | None:
     """The answer to an event whose sender may not send it. An unknown task gets UNKNOWN instead."""
     if not pool.settings.identity or kind == "status":
@@ -125,9 +135,9 @@ def denial(pool: Pool, kind: str, event: Event) -> ServerReply | None:
     if kind == "submit" and books_nothing(sent):
         return None
     if kind not in ("submit", "adopt"):
-        if sent.task not in pool.tasks.by_name:
+        if not (meant := task_meant(pool, sent)):
             return None
-        task = pool.tasks.by_name[sent.task]
+        task = meant
     by = event.by
     if by.user or by.roles:
         why = _why_forbidden(PERMISSIONS.get(kind, _UNLISTED), Asking(pool, by, sent, task))

@@ -14,6 +14,7 @@ from rackfit_placer.core.handlers.arrivals import (
 from rackfit_placer.core.handlers.inline import Search
 from rackfit_placer.core.model import validation
 from rackfit_placer.core.model.changes import ANYTHING, RecordKind
+from rackfit_placer.core.model.launch import check_launch
 from rackfit_placer.core.model.request import Request
 from rackfit_placer.core.model.why import INVALID_REQUEST, NO_NODE_FITS, PRIORITY, RESOURCES, Why
 from rackfit_placer.core.model.workflow import check_workflow, refuse_workflow
@@ -64,6 +65,7 @@ def _admit(pool: Pool, sent: ServerRequest, task: Task) -> Why | None:
     try:
         validation.check_task_size(len(task.message))
         check_workflow(wanted)
+        check_launch(wanted)
         if task.inline:
             refuse_workflow(wanted, "in a request with its own nodes")
         request = read_with_defaults(pool, task, wanted)

@@ -5,7 +5,7 @@ from typing import Any, Final, NamedTuple
 
 from rackfit_placer.core.handlers.adoption import adopt
 from rackfit_placer.core.handlers.amending import requeue, update
-from rackfit_placer.core.handlers.permissions import denial, is_admin_of
+from rackfit_placer.core.handlers.permissions import denial, is_admin_of, task_meant
 from rackfit_placer.core.handlers.submission import speak_as_pipego, submit
 from rackfit_placer.core.pool import arrays, lifecycle
 from rackfit_placer.core.pool.pool import Pool
@@ -13,7 +13,8 @@ from rackfit_placer.core.scheduling.diagnosis import add_outlook, status_of
 from rackfit_placer.core.scheduling.passes import run_pass
 from rackfit_placer.core.tasks.outbox import Notice
 from rackfit_placer.core.tasks.task import Task
-from rackfit_proto.events_pb2 import Event, Finish, Principal, TaskRef, Update
+from rackfit_proto.bounds import OUTPUT_KEY_BYTES
+from rackfit_proto.events_pb2 import Event, Finish, Principal, ReadOutput, TaskRef, Update
 from rackfit_proto.scheduler_pb2 import ServerReply
 
 
@@ -67,7 +68,9 @@ def _release(pool: Pool, task: Task, *_: object) -> None:
 # By the name of the event's field.
 TASK_HANDLERS: Final[dict[str, TaskHandler]] = {
     "submit": submit,
-    "started": about_a_known_task(lambda pool, task, *_: lifecycle.started(pool, task)),
+    "started": about_a_known_task(
+        lambda pool, task, report, _: lifecycle.started(pool, task, report)
+    ),
     "finish": about_a_known_task(
         lambda pool, task, report, _: lifecycle.finish(pool, task, report)
     ),
@@ -78,7 +81,17 @@ TASK_HANDLERS: Final[dict[str, TaskHandler]] = {
     "release": about_a_known_task(_release),
     "requeue": about_a_known_task(lambda pool, task, *_: requeue(pool, task)),
     "update": about_a_known_task(lambda pool, task, change, _: update(pool, task, change)),
+    "readOutput": lambda pool, asked, _: asked.task,
 }
+
+
+def _grant(pool: Pool, asked: ReadOutput, answer: ServerReply) -> None:
+    """Executors read it in the replies, which only the placer writes, and so need no token."""
+    if len(asked.key) != OUTPUT_KEY_BYTES:
+        answer.refusal = f"key must be an X25519 public key, of {OUTPUT_KEY_BYTES} bytes."
+    elif task := task_meant(pool, asked):
+        answer.grant.user, answer.grant.account = task.owner
+        answer.grant.key = asked.key
 
 
 def answer_task_event(pool: Pool, kind: str, event: Event) -> ServerReply:
@@ -103,6 +116,8 @@ def answer_task_event(pool: Pool, kind: str, event: Event) -> ServerReply:
         answer.refusal = refusal
     elif kind == "status":
         add_outlook(pool, answer)
+    elif kind == "readOutput" and isinstance(about, str):
+        _grant(pool, event.readOutput, answer)
     elif kind == "submit":
         speak_as_pipego(pool, event.submit, answer)
     return answer

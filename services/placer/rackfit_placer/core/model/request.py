@@ -8,6 +8,7 @@ from rackfit_placer.core.model import validation
 from rackfit_placer.core.model.card_requests import card_need
 from rackfit_placer.core.model.cards import CardKind, CardNeed
 from rackfit_placer.core.model.filters import Condition, NodeFilter, conditions_of
+from rackfit_placer.core.model.launch import LAUNCH_FIELDS
 from rackfit_proto import keys, qos
 from rackfit_proto.bounds import MAX_MEMBERS, MAX_TASK_CARDS
 from rackfit_proto.errors import InvalidInputError, quoted
@@ -16,7 +17,7 @@ from rackfit_proto.scheduler_pb2 import Task
 NUMA_POLICIES: Final = ("none", "best-effort", "restricted", "single-numa-node")
 ANY_ZONES, BEST_EFFORT, RESTRICTED, SINGLE_ZONE = NUMA_POLICIES
 _CACHED_BYTES: Final = 1024
-_NOT_OF_A_SHAPE: Final = ("command", "after", "array", "notBefore", "reservation")
+_NOT_OF_A_SHAPE: Final = (*LAUNCH_FIELDS, "after", "array", "notBefore", "reservation")
 
 
 class Shape(NamedTuple):

@@ -27,10 +27,10 @@ def accept(pool: Pool, task: Task, wanted: wire.Task, request: Request) -> None:
     """Queues the elements. Nobody hears of them until `announce_new`, after a pass."""
     tasks, size = pool.tasks, wanted.array.count
     array = task.array = Array(wanted.array.maxRunning, {QUEUED: size, NEW: size})
-    task.state, wait_s = QUEUED, task.max_wait_s
+    task.state, wait_s, now_ns = QUEUED, task.max_wait_s, pool.now_ns
     occupancy.accept(pool, task, request)
     elements = array.elements = [
-        Task(name, b"", arrival, request, QUEUED, parent=task, max_wait_s=wait_s)
+        Task(name, b"", arrival, request, QUEUED, parent=task, max_wait_s=wait_s, queued_ns=now_ns)
         for name, arrival in zip(element_names(wanted), count(tasks.arrivals + 1), strict=False)
     ]
     tasks.add_all(elements, weight(elements[0], request))

@@ -10,13 +10,15 @@ from rackfit_placer.core.model.why import Why
 from rackfit_placer.core.pool import occupancy
 from rackfit_placer.core.pool.pool import Pool
 from rackfit_placer.core.quota.rules import owner_of
+from rackfit_placer.core.tasks import attempts
 from rackfit_placer.core.tasks.outbox import Notice
 from rackfit_placer.core.tasks.replies import reply_for
 from rackfit_placer.core.tasks.task import Task
 from rackfit_placer.core.tasks.transitions import NEW, TRANSITIONS, Cause
 from rackfit_proto import scheduler_pb2 as wire
+from rackfit_proto.bounds import MAX_NODE_NAME_BYTES, MAX_PORT
 from rackfit_proto.errors import quoted
-from rackfit_proto.events_pb2 import Finish
+from rackfit_proto.events_pb2 import Finish, TaskRef
 from rackfit_proto.scheduler_pb2 import (
     CANCELLED,
     FAILED,
@@ -70,9 +72,13 @@ def announce(pool: Pool, task: Task, cause: Cause, why: Why | None = None) -> No
     return notice
 
 
-def announce_waiting(pool: Pool, task: Task, cause: Cause, why: Why | None = None) -> None:
+def announce_waiting(
+    pool: Pool, task: Task, cause: Cause, why: Why | None = None
+) -> wire.ServerReply:
     """If the task still waits after the scheduling pass, its blocker replaces `why`."""
-    pool.outbox.unexplained.append((task, announce(pool, task, cause, why).reply))
+    reply = announce(pool, task, cause, why).reply
+    pool.outbox.unexplained.append((task, reply))
+    return reply
 
 
 def wait(pool: Pool, task: Task, why: Why) -> None:
@@ -108,12 +114,23 @@ def reject(pool: Pool, task: Task, cause: Cause, why: Why) -> None:
     end(pool, task, cause)
 
 
-def started(pool: Pool, task: Task) -> None:
+def started(pool: Pool, task: Task, report: TaskRef) -> None:
     if applies(task, Cause.STARTED):
+        if report.HasField("endpoint"):
+            task.endpoint = _checked(report.endpoint)
         _set_state(task, Cause.STARTED, RUNNING)
         task.started, task.unstarted_on, task.back_offs = True, (), 0
         occupancy.set_times(pool, task)
         announce(pool, task, Cause.STARTED)
+
+
+def _checked(told: wire.Endpoint) -> bytes:
+    """A report is never refused, so one that cannot be right is taken with no endpoint."""
+    if len(told.host) > MAX_NODE_NAME_BYTES or max(told.port, told.masterPort) > MAX_PORT:
+        return b""
+    return wire.Endpoint(
+        host=told.host, masterPort=told.masterPort, port=told.port
+    ).SerializeToString()
 
 
 def hold(pool: Pool, task: Task, *, by_other: str = "", by_admin: bool = False) -> None:
@@ -140,6 +157,7 @@ def finish(pool: Pool, task: Task, report: Finish) -> None:
     task.placements = [
         p._replace(done=True) if now else p for p, now in zip(task.placements, ending, strict=True)
     ]
+    attempts.note_report(task, report, [rank for rank, now in enumerate(ending) if now])
     task.interrupted |= report.result != Finish.SUCCEEDED
     if all(placement.done or placement.lost for placement in task.placements):
         _all_ended(pool, task, Cause.FINISH)
@@ -274,7 +292,7 @@ def _limit_reached(pool: Pool, task: Task) -> str:
     if pool.windows.end_ns(task.request) <= pool.now_ns:
         return f"The reservation {quoted(task.request.reservation)} ended."
     rules = pool.quota.rules_for(task.request)
-    ran_ns = task.ran_ns + pool.now_ns - task.since_ns
+    ran_ns = task.ran_until(pool.now_ns)
     if rules and rules.cpu_minutes_per_task and not 0 < task.time_limit_s * SECOND_NS <= ran_ns:
         cap = rules.cpu_minutes_per_task
         return f"The task reached {cap.setting} of {owner_of(cap, rules.name, task.request.user)}."
@@ -324,37 +342,57 @@ def _vacate(pool: Pool, task: Task) -> None:
     task.placed_ns = task.since_ns = task.ran_ns = task.stop_ns = task.resumes_ns = 0
     task.time_limit_s, task.passed, task.also_passed = 0, 0, ()
     task.started = task.interrupted = False
+    task.endpoint = task.report = b""
 
 
 def _leave_nodes(pool: Pool, task: Task, cause: Cause, state: State.ValueType, reason: str) -> None:
+    record = attempts.close_attempt(task, pool.now_ns)
+    record.state, record.reason = state, "" if state in (FINISHED, FAILED) else reason
+    if state == FAILED:
+        record.message = attempts.failure_sentence(task)
+    elif state == QUEUED and reason in (PREEMPTION, RECLAIM):
+        record.state = PREEMPTED
     _vacate(pool, task)
     why = Why(reason, "The task lost its nodes, and is queued again.")
     if state == FAILED and task.retried < (wanted := task.fill(wire.Task())).retries:
         state, why, task.retried = QUEUED, _RETRIED, task.retried + 1
         occupancy.set_begin(pool, task, pool.now_ns + wanted.retryDelaySeconds * SECOND_NS)
     if state == QUEUED:
-        queue_again(pool, task, cause, REQUEUED if reason == REQUEUED.reason else why)
+        why = REQUEUED if reason == REQUEUED.reason else why
+        record.message = record.message or why.sentence
+        queue_again(pool, task, cause, why).record.CopyFrom(record)
     else:
         _set_state(task, cause, state)
-        end(pool, task, cause)
+        if state == FAILED:
+            task.rejection, record.message = record.message, ""
+        end(pool, task, cause, record)
 
 
-def queue_again(pool: Pool, task: Task, cause: Cause, why: Why) -> None:
+def queue_again(pool: Pool, task: Task, cause: Cause, why: Why) -> wire.ServerReply:
     """As a new attempt."""
     _set_state(task, cause, QUEUED)
-    task.attempt, task.controlled_by = task.attempt + 1, ""
+    task.attempt, task.controlled_by, task.queued_ns = task.attempt + 1, "", pool.now_ns
     occupancy.join_queue(pool, task)
     limit_wait(pool, task)
-    announce_waiting(pool, task, cause, why)
+    return announce_waiting(pool, task, cause, why)
 
 
-def end(pool: Pool, task: Task, cause: Cause) -> None:
-    if task.request is not NO_REQUEST and not task.array:
-        occupancy.count_submitted(pool, task.request, -1)
+def end(pool: Pool, task: Task, cause: Cause, record: wire.Attempt | None = None) -> None:
+    """`record` is for a task that has just left its nodes."""
+    if task.request is not NO_REQUEST:
+        if not record:
+            record = attempts.close_attempt(task, pool.now_ns)
+            record.reason = task.reason
+        task.record = record.SerializeToString()
+        if not task.array:
+            occupancy.count_submitted(pool, task.request, -1)
     if task.begin_ns:
         occupancy.set_begin(pool, task, 0)
     for each in task.awaited or ():
         if (other := pool.tasks.by_name.get(each.task)) and other.dependants:
             other.dependants.pop(task, None)
     pool.tasks.note_end(task)
-    announce(pool, task, cause)
+    reply = announce(pool, task, cause).reply
+    if record and not task.record:  # It is too large to remember.
+        reply.record.CopyFrom(record)
+        reply.record.state, reply.record.message = reply.state, reply.error

@@ -158,7 +158,7 @@ class Quota:
         limit_s = verdict.time_limit_s
         if verdict.breach or not task.placements or 0 < limit_s <= (task.time_limit_s or limit_s):
             return verdict
-        ran_s = (task.ran_ns + (now_ns - task.since_ns) * (task.state != SUSPENDED)) // SECOND_NS
+        ran_s = task.ran_until(now_ns) // SECOND_NS
         rest = request._replace(time_limit_s=limit_s and max(limit_s - ran_s, 1))
         with self._trial([self.charges[task]], -1):
             shared = check(

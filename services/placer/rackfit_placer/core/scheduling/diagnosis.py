@@ -33,6 +33,7 @@ from rackfit_placer.core.scheduling.room_blockers import (
     NoVictims,
     RoomReserved,
 )
+from rackfit_placer.core.tasks.attempts import describe_attempt
 from rackfit_placer.core.tasks.replies import reply_for, reply_without_task
 from rackfit_placer.core.tasks.task import Task
 from rackfit_proto.scheduler_pb2 import QUEUED, UNKNOWN, ServerReply
@@ -92,9 +93,11 @@ def status_of(pool: Pool, name: str) -> ServerReply:
 
 
 def add_outlook(pool: Pool, reply: ServerReply) -> None:
-    """Tells a waiting task its position, and its start if room is reserved for it."""
-    if reply.state == QUEUED:
-        task = pool.tasks.by_name[reply.task]
+    """Tells a live task its attempt so far, and one that waits its position and reserved start."""
+    task = pool.tasks.by_name.get(reply.task)
+    if task and not task.ending and not reply.HasField("record"):
+        describe_attempt(task, pool.now_ns, reply.record)
+    if task and reply.state == QUEUED:
         task = (arrays.first_waiting(task) if task.array else None) or task
         reply.queuePosition = pool.queue.position_of(task)
         reservation = pool.reservations.of(task)

@@ -71,7 +71,7 @@ def cost_of(pool: Pool, victims: Iterable[Victim]) -> Cost:
         if task.state != STOPPING and not (only_cpu and task.state == SUSPENDED):
             count += 1
             priorities += pool.quota.priority_of(task)
-            ran_ns = task.ran_ns + (pool.now_ns - task.since_ns) * (task.state != SUSPENDED)
+            ran_ns = task.ran_until(pool.now_ns)
             work += ran_ns * size_of(task, pool.settings.cardWeight)
     return count, priorities, work
 

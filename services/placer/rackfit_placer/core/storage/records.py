@@ -22,7 +22,7 @@ from rackfit_proto.events_pb2 import Reservation
 from rackfit_proto.slurm_pb2 import Slurmdb_qos_rec
 from rackfit_proto.state_pb2 import AccountState, NodeStatus, PoolState, Totals
 
-STATE_FORMAT: Final = 3  # Each format only adds to the one before, which is read as it is.
+STATE_FORMAT: Final = 4  # Each format only adds to the one before, which is read as it is.
 _RANKED: Final = "ranked"
 Entry = tuple[str, bytes | None]  # A record's key and value. None deletes it.
 _USE_KEYS: Final = (qos.CPU, qos.MEMORY, qos.CARDS)

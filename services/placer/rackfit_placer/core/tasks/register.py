@@ -25,6 +25,10 @@ def weight(task: Task, request: Request) -> int:
     return len(task.message) + MEMBER_BYTES * request.shape.members
 
 
+def _kept_bytes(task: Task) -> int:
+    return len(task.message) + len(task.record)
+
+
 class Tasks:
     def __init__(self, changes: Changes) -> None:
         self._changes = changes
@@ -39,10 +43,10 @@ class Tasks:
     def live(self) -> int:
         return len(self.by_name) - len(self.ended)
 
-    def add(self, name: str, message: bytes) -> Task:
+    def add(self, name: str, message: bytes, now_ns: int) -> Task:
         """A rejected task of the same name gives way, and its revisions go on."""
         self.arrivals += 1
-        task = self.by_name[name] = Task(name, message, self.arrivals)
+        task = self.by_name[name] = Task(name, message, self.arrivals, queued_ns=now_ns)
         if rejected := self.ended.pop(name, None):  # It kept no message.
             task.revision = rejected.revision
         return task
@@ -69,20 +73,22 @@ class Tasks:
         self.endings += 1
         task.ending = self.endings
         task.request = NO_REQUEST
-        if self.ended_bytes + len(task.message) > MAX_ENDED_TASK_BYTES:
+        if self.ended_bytes + _kept_bytes(task) > MAX_ENDED_TASK_BYTES:
             task.message = abridged(task.message)
+            if len(task.record) > _REMEMBERED_BYTES:
+                task.record = b""  # The history has it.
         self.remember(task)
 
     def remember(self, task: Task) -> None:
         self.ended[task.name] = task
-        self.ended_bytes += len(task.message)
+        self.ended_bytes += _kept_bytes(task)
 
     def revive(self, task: Task) -> None:
         """An ended task arrives again, behind all others."""
-        self.ended_bytes -= len(self.ended.pop(task.name).message)
+        self.ended_bytes -= _kept_bytes(self.ended.pop(task.name))
         self.arrivals += 1
         task.first_arrival, task.arrival = task.original_arrival, self.arrivals
-        task.ending, task.user, task.account = 0, "", ""
+        task.ending, task.user, task.account, task.record = 0, "", "", b""
 
     def elements_of(self, array: Task) -> list[Task]:
         """Those that are not forgotten, by their indexes."""
@@ -97,6 +103,6 @@ class Tasks:
                 break
             names.append(task.name)
         for name in names:
-            self.ended_bytes -= len(self.ended.pop(name).message)
+            self.ended_bytes -= _kept_bytes(self.ended.pop(name))
             del self.by_name[name]
             self._changes.store(RecordKind.TASK, name)

@@ -13,9 +13,10 @@ from rackfit_proto.arrays import index_in
 from rackfit_proto.bounds import MAX_TASK_NAME_BYTES
 from rackfit_proto.errors import quoted
 from rackfit_proto.scheduler_pb2 import ServerReply, State
+from rackfit_proto.states import STATE_NAMES
 from rackfit_proto.units import set_ns
 
-_STATE_NAMES: Final[dict[int, str]] = {number: name for name, number in State.items()}
+_HAVE_OWN_SENTENCES: Final = (wire.REJECTED, wire.TIMEOUT, wire.FAILED)
 _ENDINGS: Final = {
     wire.FAILED: "The executor reported that the task failed.",
     wire.CANCELLED: "The task was cancelled.",
@@ -26,7 +27,7 @@ _ENDINGS: Final = {
 
 def reply_for(task: Task, why: Why | None = None) -> ServerReply:
     """`why` is for a task that waits."""
-    own = task.rejection if task.state in (wire.REJECTED, wire.TIMEOUT) else ""
+    own = task.rejection if task.state in _HAVE_OWN_SENTENCES else ""
     if task.controlled_by and task.state == wire.CANCELLED:
         own = f"The task was cancelled by {quoted(task.controlled_by)}."
     elif task.reason == NEVER_SATISFIED:
@@ -46,18 +47,26 @@ def reply_for(task: Task, why: Why | None = None) -> ServerReply:
     if task.placements:
         show_placements(reply, task.placements, task.request.shape.cards, task.placed_ns)
         task.fill(reply.request)
+        if task.endpoint:
+            reply.endpoint.MergeFromString(task.endpoint)
     if task.parent:
         reply.element.array, reply.element.index = task.parent.name, index_in(task.name)
     elif task.array:
         reply.counts.update(dict(_counts(task)))
     if task.deadline_ns:
         set_ns(reply.deadline, task.deadline_ns)
+    if task.record:
+        record = reply.record
+        record.MergeFromString(task.record)
+        record.state, record.message = task.state, error
+        if task.array:
+            record.counts.update(reply.counts)
     return reply
 
 
 def _counts(task: Task) -> list[tuple[str, int]]:
     assert task.array
-    return [(_STATE_NAMES[state], n) for state, n in sorted(task.array.counts.items()) if n]
+    return [(STATE_NAMES[state], n) for state, n in sorted(task.array.counts.items()) if n]
 
 
 def reply_without_task(name: str, state: State.ValueType, now_ns: int, why: Why) -> ServerReply:

@@ -20,19 +20,17 @@ from rackfit_placer.core.model.why import (
 from rackfit_proto import scheduler_pb2 as wire
 from rackfit_proto.events_pb2 import Update
 from rackfit_proto.scheduler_pb2 import (
-    PLACED,
-    RUNNING,
     STATE_UNSPECIFIED,
     STOPPING,
     SUSPENDED,
     Dependency,
     State,
 )
+from rackfit_proto.states import ON_NODES
 
 NEVER: Final = 2**63
 # When a task on nodes is expected to leave them. Those with no time limit go last, oldest first.
 EndKey = tuple[int, int, int]
-_ON_NODES: Final = (PLACED, RUNNING, STOPPING, SUSPENDED)
 
 
 class Awaited(NamedTuple):
@@ -56,7 +54,7 @@ class Array:
 
     @property
     def on_nodes(self) -> int:
-        return sum(self.counts[state] for state in _ON_NODES)
+        return sum(self.counts[state] for state in ON_NODES)
 
     @property
     def free_places(self) -> int:
@@ -113,11 +111,19 @@ class Task:
     array: Array | None = None  # If it stands for an array. It is then never queued or placed.
     parent: "Task | None" = None  # Of an element: the task that stands for its array.
     has_begun: bool = False  # An element has started or ended at least once.
+    queued_ns: int = 0  # When this attempt began to wait.
+    endpoint: bytes = b""
+    report: bytes = b""  # A `Finish` that sums up those of this attempt so far.
+    record: bytes = b""  # An `Attempt`, once it has ended.
 
     @property
     def original_arrival(self) -> int:
         """A requeue leaves this as it is, so it tells the task from a later one of its name."""
         return self.first_arrival or self.arrival
+
+    def ran_until(self, now_ns: int) -> int:
+        """For how long a task on nodes will have run, less any time suspended."""
+        return self.ran_ns + (now_ns - self.since_ns) * (self.state != SUSPENDED)
 
     @property
     def array_name(self) -> str:

@@ -19,6 +19,7 @@ from rackfit_proto.scheduler_pb2 import (
     TIMEOUT,
     State,
 )
+from rackfit_proto.states import ENDED
 
 NEW: Final = STATE_UNSPECIFIED
 
@@ -40,7 +41,6 @@ class Cause(enum.StrEnum):
     ELEMENTS = "elements"  # An array's state follows from theirs, and is not in the table.
 
 
-ENDED: Final = (FINISHED, FAILED, CANCELLED, TIMEOUT, PREEMPTED)
 _AS_TOLD: Final = (QUEUED, FAILED, CANCELLED, TIMEOUT, PREEMPTED)
 # From a state and a cause, to the states that can follow. A pair that is absent changes nothing.
 TRANSITIONS: Final[dict[tuple[State.ValueType, Cause], tuple[State.ValueType, ...]]] = {

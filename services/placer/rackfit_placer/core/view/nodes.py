@@ -8,6 +8,9 @@ from rackfit_placer.core.fleet.node import Node
 from rackfit_placer.core.model.cards import CardKind
 from rackfit_placer.core.pool.pool import Pool
 from rackfit_placer.core.view.accounts import fleet_total
+from rackfit_proto import keys
+from rackfit_proto import scheduler_pb2 as wire
+from rackfit_proto.bounds import MAX_REASON_BYTES
 from rackfit_proto.events_pb2 import NodeControl
 from rackfit_proto.qos import UNITS, family
 from rackfit_proto.units import MILLI
@@ -26,7 +29,7 @@ class NodeRow(NamedTuple):
     card_milli_used: list[int | None]  # None: unhealthy.
     tasks: int
     labels: dict[str, str]
-    reason: str = ""  # Why it is cordoned or drained, and what it is or will next be set aside for.
+    reason: str = ""  # Why it is out of use, and what it is or will next be set aside for.
 
 
 class FleetView:
@@ -97,7 +100,15 @@ class FleetView:
 
     def _reason(self, node: Node) -> str:
         windows = (each.words for each in self._pool.windows.unended if node.name in each.nodes)
-        return "; ".join(filter(None, (self._bookings.status(node.name).reason, next(windows, ""))))
+        reasons = self._bookings.status(node.name).reason, self._health(node), next(windows, "")
+        return "; ".join(filter(None, reasons))
+
+    def _health(self, node: Node) -> str:
+        """What its executor says is wrong. Only a node that is out of use, or partly, is read."""
+        if not (node.description.unschedulable or None in node.description.cards):
+            return ""
+        reported = wire.Node.FromString(self._bookings.records[node.name])
+        return reported.annotations.get(keys.HEALTH, "")[:MAX_REASON_BYTES]
 
     def _state(self, node: Node) -> str:
         status = self._bookings.status(node.name)

@@ -14,6 +14,7 @@ from rackfit_placer.core.placer import TASK_EVENTS, Placer
 from rackfit_placer.core.pool.arrays import first_waiting
 from rackfit_placer.core.scheduling.diagnosis import add_outlook, diagnose, status_of
 from rackfit_placer.core.storage.records import records_of
+from rackfit_placer.core.tasks.attempts import describe_attempt
 from rackfit_placer.core.tasks.replies import reply_for
 from rackfit_placer.core.tasks.task import NEVER, Task
 from rackfit_placer.core.view.accounts import AccountsView
@@ -142,6 +143,10 @@ class View:
 
     def request_of(self, name: str) -> Request:
         return self._pool.tasks.by_name[name].request
+
+    def attempt_so_far(self, name: str) -> wire.Attempt:
+        """Of a live task, as the answer to its `status` has it."""
+        return describe_attempt(self._pool.tasks.by_name[name], self.now_ns, wire.Attempt())
 
     def user_of(self, name: str) -> str:
         """Of a task that has ended, too."""
