@@ -15,6 +15,7 @@ from rackfit_proto.events_pb2 import (
     ReservationRef,
     Settings,
     TaskRef,
+    Topology,
     Update,
 )
 from rackfit_proto.scheduler_pb2 import Attempt, Exit, Node, ServerReply, ServerRequest, State, Task
@@ -44,5 +45,6 @@ __all__ = [
     "State",
     "Task",
     "TaskRef",
+    "Topology",
     "Update",
 ]

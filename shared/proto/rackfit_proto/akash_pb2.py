@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19rackfit_proto/akash.proto\x12\x12\x61kash.inventory.v1\"\x84\x01\n\x07GPUInfo\x12\x0e\n\x06vendor\x18\x01 \x01(\t\x12\x11\n\tvendor_id\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x0f\n\x07modelid\x18\x04 \x01(\t\x12\x11\n\tinterface\x18\x05 \x01(\t\x12\x13\n\x0bmemory_size\x18\x06 \x01(\t\x12\x0f\n\x07product\x18\x64 \x01(\t\"d\n\x03GPU\x12\x32\n\x08quantity\x18\x01 \x01(\x0b\x32 .akash.inventory.v1.ResourcePair\x12)\n\x04info\x18\x02 \x03(\x0b\x32\x1b.akash.inventory.v1.GPUInfo\"\xd5\x01\n\x0cResourcePair\x12\x31\n\x0b\x61llocatable\x18\x01 \x01(\x0b\x32\x1c.akash.inventory.v1.Quantity\x12/\n\tallocated\x18\x02 \x01(\x0b\x32\x1c.akash.inventory.v1.Quantity\x12\x31\n\nattributes\x18\x03 \x03(\x0b\x32\x1d.akash.inventory.v1.Attribute\x12.\n\x08\x63\x61pacity\x18\x04 \x01(\x0b\x32\x1c.akash.inventory.v1.Quantity\"\'\n\tAttribute\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t\"\x1a\n\x08Quantity\x12\x0e\n\x06string\x18\x01 \x01(\tb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19rackfit_proto/akash.proto\x12\x12\x61kash.inventory.v1\"\xaf\x01\n\x07GPUInfo\x12\x0e\n\x06vendor\x18\x01 \x01(\t\x12\x11\n\tvendor_id\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x0f\n\x07modelid\x18\x04 \x01(\t\x12\x11\n\tinterface\x18\x05 \x01(\t\x12\x13\n\x0bmemory_size\x18\x06 \x01(\t\x12\x0f\n\x07product\x18\x64 \x01(\t\x12)\n\x06slices\x18\x65 \x03(\x0b\x32\x19.akash.inventory.v1.Slice\"&\n\x05Slice\x12\x0f\n\x07profile\x18\x01 \x01(\t\x12\x0c\n\x04uuid\x18\x02 \x01(\t\"d\n\x03GPU\x12\x32\n\x08quantity\x18\x01 \x01(\x0b\x32 .akash.inventory.v1.ResourcePair\x12)\n\x04info\x18\x02 \x03(\x0b\x32\x1b.akash.inventory.v1.GPUInfo\"\xd5\x01\n\x0cResourcePair\x12\x31\n\x0b\x61llocatable\x18\x01 \x01(\x0b\x32\x1c.akash.inventory.v1.Quantity\x12/\n\tallocated\x18\x02 \x01(\x0b\x32\x1c.akash.inventory.v1.Quantity\x12\x31\n\nattributes\x18\x03 \x03(\x0b\x32\x1d.akash.inventory.v1.Attribute\x12.\n\x08\x63\x61pacity\x18\x04 \x01(\x0b\x32\x1c.akash.inventory.v1.Quantity\"\'\n\tAttribute\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t\"\x1a\n\x08Quantity\x12\x0e\n\x06string\x18\x01 \x01(\tb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -32,13 +32,15 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'rackfit_proto.akash_pb2', _
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_GPUINFO']._serialized_start=50
-  _globals['_GPUINFO']._serialized_end=182
-  _globals['_GPU']._serialized_start=184
-  _globals['_GPU']._serialized_end=284
-  _globals['_RESOURCEPAIR']._serialized_start=287
-  _globals['_RESOURCEPAIR']._serialized_end=500
-  _globals['_ATTRIBUTE']._serialized_start=502
-  _globals['_ATTRIBUTE']._serialized_end=541
-  _globals['_QUANTITY']._serialized_start=543
-  _globals['_QUANTITY']._serialized_end=569
+  _globals['_GPUINFO']._serialized_end=225
+  _globals['_SLICE']._serialized_start=227
+  _globals['_SLICE']._serialized_end=265
+  _globals['_GPU']._serialized_start=267
+  _globals['_GPU']._serialized_end=367
+  _globals['_RESOURCEPAIR']._serialized_start=370
+  _globals['_RESOURCEPAIR']._serialized_end=583
+  _globals['_ATTRIBUTE']._serialized_start=585
+  _globals['_ATTRIBUTE']._serialized_end=624
+  _globals['_QUANTITY']._serialized_start=626
+  _globals['_QUANTITY']._serialized_end=652
 # @@protoc_insertion_point(module_scope)

@@ -29,6 +29,7 @@ class GPUInfo(_message.Message):
     INTERFACE_FIELD_NUMBER: _builtins.int
     MEMORY_SIZE_FIELD_NUMBER: _builtins.int
     PRODUCT_FIELD_NUMBER: _builtins.int
+    SLICES_FIELD_NUMBER: _builtins.int
     vendor: _builtins.str
     """"nvidia" """
     vendor_id: _builtins.str
@@ -45,6 +46,10 @@ class GPUInfo(_message.Message):
     """Ours. The source's own name for the card, such as "NVIDIA A100-SXM4-80GB". Tasks and limits
     may use it as well as `name`.
     """
+    @_builtins.property
+    def slices(self) -> _containers.RepeatedCompositeFieldContainer[Global___Slice]:
+        """Ours. A card that MIG has divided is given out only by these."""
+
     def __init__(
         self,
         *,
@@ -55,14 +60,39 @@ class GPUInfo(_message.Message):
         interface: _builtins.str = ...,
         memory_size: _builtins.str = ...,
         product: _builtins.str = ...,
+        slices: _abc.Iterable[Global___Slice] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["interface", b"interface", "memory_size", b"memory_size", "modelid", b"modelid", "name", b"name", "product", b"product", "vendor", b"vendor", "vendor_id", b"vendor_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["interface", b"interface", "memory_size", b"memory_size", "modelid", b"modelid", "name", b"name", "product", b"product", "slices", b"slices", "vendor", b"vendor", "vendor_id", b"vendor_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___GPUInfo: _TypeAlias = GPUInfo  # noqa: Y015
+
+@_typing.final
+class Slice(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PROFILE_FIELD_NUMBER: _builtins.int
+    UUID_FIELD_NUMBER: _builtins.int
+    profile: _builtins.str
+    """"1g.10gb" """
+    uuid: _builtins.str
+    """"MIG-...", if it is known."""
+    def __init__(
+        self,
+        *,
+        profile: _builtins.str = ...,
+        uuid: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["profile", b"profile", "uuid", b"uuid"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Slice: _TypeAlias = Slice  # noqa: Y015
 
 @_typing.final
 class GPU(_message.Message):

@@ -59,6 +59,7 @@ class Event(_message.Message):
     NODECONTROL_FIELD_NUMBER: _builtins.int
     RESERVATION_FIELD_NUMBER: _builtins.int
     REMOVERESERVATION_FIELD_NUMBER: _builtins.int
+    TOPOLOGY_FIELD_NUMBER: _builtins.int
     SNAPSHOT_FIELD_NUMBER: _builtins.int
     RUN_FIELD_NUMBER: _builtins.int
     BY_FIELD_NUMBER: _builtins.int
@@ -156,6 +157,10 @@ class Event(_message.Message):
     @_builtins.property
     def removeReservation(self) -> Global___ReservationRef: ...
     @_builtins.property
+    def topology(self) -> Global___Topology:
+        """Replaces the pool's levels."""
+
+    @_builtins.property
     def snapshot(self) -> Global___Snapshot:
         """Begins a log at a later moment than the pool's first."""
 
@@ -201,17 +206,18 @@ class Event(_message.Message):
         nodeControl: Global___NodeControl | None = ...,
         reservation: Global___Reservation | None = ...,
         removeReservation: Global___ReservationRef | None = ...,
+        topology: Global___Topology | None = ...,
         snapshot: Global___Snapshot | None = ...,
         run: Global___Run | None = ...,
         by: Global___Principal | None = ...,
         tokenFault: _builtins.str = ...,
         voucher: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "accountPublished", b"accountPublished", "accountWithdrawn", b"accountWithdrawn", "activated", b"activated", "addQos", b"addQos", "adopt", b"adopt", "by", b"by", "cancel", b"cancel", "deleteQos", b"deleteQos", "finish", b"finish", "hold", b"hold", "kind", b"kind", "modifyQos", b"modifyQos", "node", b"node", "nodeControl", b"nodeControl", "qosPublished", b"qosPublished", "qosWithdrawn", b"qosWithdrawn", "readOutput", b"readOutput", "release", b"release", "removeAccount", b"removeAccount", "removeNode", b"removeNode", "removeReservation", b"removeReservation", "requeue", b"requeue", "reservation", b"reservation", "run", b"run", "settings", b"settings", "snapshot", b"snapshot", "started", b"started", "status", b"status", "submit", b"submit", "tick", b"tick", "time", b"time", "update", b"update"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "accountPublished", b"accountPublished", "accountWithdrawn", b"accountWithdrawn", "activated", b"activated", "addQos", b"addQos", "adopt", b"adopt", "by", b"by", "cancel", b"cancel", "deleteQos", b"deleteQos", "finish", b"finish", "hold", b"hold", "kind", b"kind", "modifyQos", b"modifyQos", "node", b"node", "nodeControl", b"nodeControl", "qosPublished", b"qosPublished", "qosWithdrawn", b"qosWithdrawn", "readOutput", b"readOutput", "release", b"release", "removeAccount", b"removeAccount", "removeNode", b"removeNode", "removeReservation", b"removeReservation", "requeue", b"requeue", "reservation", b"reservation", "run", b"run", "settings", b"settings", "snapshot", b"snapshot", "started", b"started", "status", b"status", "submit", b"submit", "tick", b"tick", "time", b"time", "topology", b"topology", "update", b"update"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "accountPublished", b"accountPublished", "accountWithdrawn", b"accountWithdrawn", "activated", b"activated", "addQos", b"addQos", "adopt", b"adopt", "by", b"by", "cancel", b"cancel", "deleteQos", b"deleteQos", "finish", b"finish", "hold", b"hold", "kind", b"kind", "modifyQos", b"modifyQos", "node", b"node", "nodeControl", b"nodeControl", "qosPublished", b"qosPublished", "qosWithdrawn", b"qosWithdrawn", "readOutput", b"readOutput", "release", b"release", "removeAccount", b"removeAccount", "removeNode", b"removeNode", "removeReservation", b"removeReservation", "requeue", b"requeue", "reservation", b"reservation", "run", b"run", "settings", b"settings", "snapshot", b"snapshot", "started", b"started", "status", b"status", "submit", b"submit", "tick", b"tick", "time", b"time", "tokenFault", b"tokenFault", "update", b"update", "voucher", b"voucher"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "accountPublished", b"accountPublished", "accountWithdrawn", b"accountWithdrawn", "activated", b"activated", "addQos", b"addQos", "adopt", b"adopt", "by", b"by", "cancel", b"cancel", "deleteQos", b"deleteQos", "finish", b"finish", "hold", b"hold", "kind", b"kind", "modifyQos", b"modifyQos", "node", b"node", "nodeControl", b"nodeControl", "qosPublished", b"qosPublished", "qosWithdrawn", b"qosWithdrawn", "readOutput", b"readOutput", "release", b"release", "removeAccount", b"removeAccount", "removeNode", b"removeNode", "removeReservation", b"removeReservation", "requeue", b"requeue", "reservation", b"reservation", "run", b"run", "settings", b"settings", "snapshot", b"snapshot", "started", b"started", "status", b"status", "submit", b"submit", "tick", b"tick", "time", b"time", "tokenFault", b"tokenFault", "topology", b"topology", "update", b"update", "voucher", b"voucher"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["submit", "started", "finish", "cancel", "status", "node", "removeNode", "addQos", "modifyQos", "deleteQos", "tick", "account", "removeAccount", "activated", "settings", "qosPublished", "qosWithdrawn", "accountPublished", "accountWithdrawn", "adopt", "hold", "release", "requeue", "update", "readOutput", "nodeControl", "reservation", "removeReservation", "snapshot"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["submit", "started", "finish", "cancel", "status", "node", "removeNode", "addQos", "modifyQos", "deleteQos", "tick", "account", "removeAccount", "activated", "settings", "qosPublished", "qosWithdrawn", "accountPublished", "accountWithdrawn", "adopt", "hold", "release", "requeue", "update", "readOutput", "nodeControl", "reservation", "removeReservation", "topology", "snapshot"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -549,6 +555,30 @@ class Reservation(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Reservation: _TypeAlias = Reservation  # noqa: Y015
+
+@_typing.final
+class Topology(_message.Message):
+    """How a pool's network is built."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LEVELS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def levels(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The keys of node labels, widest first, such as block and rack."""
+
+    def __init__(
+        self,
+        *,
+        levels: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["levels", b"levels"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Topology: _TypeAlias = Topology  # noqa: Y015
 
 @_typing.final
 class ReservationRef(_message.Message):

@@ -258,6 +258,8 @@ class Task(_message.Message):
     RETRYDELAYSECONDS_FIELD_NUMBER: _builtins.int
     NICE_FIELD_NUMBER: _builtins.int
     RESERVATION_FIELD_NUMBER: _builtins.int
+    TOPOLOGY_FIELD_NUMBER: _builtins.int
+    TOLERATIONS_FIELD_NUMBER: _builtins.int
     ENV_FIELD_NUMBER: _builtins.int
     WORKDIR_FIELD_NUMBER: _builtins.int
     SUBMITDIR_FIELD_NUMBER: _builtins.int
@@ -343,6 +345,14 @@ class Task(_message.Message):
     @_builtins.property
     def notBefore(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
+    def topology(self) -> Global___Closeness:
+        """Keeps a gang's members within one rack, say."""
+
+    @_builtins.property
+    def tolerations(self) -> _containers.RepeatedCompositeFieldContainer[Global___Toleration]:
+        """The taints that do not keep it off a node."""
+
+    @_builtins.property
     def env(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """For executors, as `command` is. All in the pool can read them, so they are no place for secrets."""
 
@@ -376,6 +386,8 @@ class Task(_message.Message):
         retryDelaySeconds: _builtins.int = ...,
         nice: _builtins.int = ...,
         reservation: _builtins.str = ...,
+        topology: Global___Closeness | None = ...,
+        tolerations: _abc.Iterable[Global___Toleration] | None = ...,
         env: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         workDir: _builtins.str = ...,
         submitDir: _builtins.str = ...,
@@ -383,13 +395,96 @@ class Task(_message.Message):
         image: _builtins.str = ...,
         port: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["array", b"array", "gpu", b"gpu", "notBefore", b"notBefore", "requestedResource", b"requestedResource"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["array", b"array", "gpu", b"gpu", "notBefore", b"notBefore", "requestedResource", b"requestedResource", "topology", b"topology"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "after", b"after", "annotations", b"annotations", "array", b"array", "command", b"command", "distinctNodes", b"distinctNodes", "env", b"env", "extendedResources", b"extendedResources", "gpu", b"gpu", "image", b"image", "matchLabels", b"matchLabels", "maxWaitSeconds", b"maxWaitSeconds", "members", b"members", "name", b"name", "neverBorrow", b"neverBorrow", "nice", b"nice", "noWait", b"noWait", "nodeName", b"nodeName", "nodeSelectors", b"nodeSelectors", "notBefore", b"notBefore", "port", b"port", "qos", b"qos", "requestedResource", b"requestedResource", "reservation", b"reservation", "retries", b"retries", "retryDelaySeconds", b"retryDelaySeconds", "sameLabel", b"sameLabel", "script", b"script", "submitDir", b"submitDir", "timeLimitSeconds", b"timeLimitSeconds", "toleratesUnschedulable", b"toleratesUnschedulable", "user", b"user", "workDir", b"workDir"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "after", b"after", "annotations", b"annotations", "array", b"array", "command", b"command", "distinctNodes", b"distinctNodes", "env", b"env", "extendedResources", b"extendedResources", "gpu", b"gpu", "image", b"image", "matchLabels", b"matchLabels", "maxWaitSeconds", b"maxWaitSeconds", "members", b"members", "name", b"name", "neverBorrow", b"neverBorrow", "nice", b"nice", "noWait", b"noWait", "nodeName", b"nodeName", "nodeSelectors", b"nodeSelectors", "notBefore", b"notBefore", "port", b"port", "qos", b"qos", "requestedResource", b"requestedResource", "reservation", b"reservation", "retries", b"retries", "retryDelaySeconds", b"retryDelaySeconds", "sameLabel", b"sameLabel", "script", b"script", "submitDir", b"submitDir", "timeLimitSeconds", b"timeLimitSeconds", "toleratesUnschedulable", b"toleratesUnschedulable", "tolerations", b"tolerations", "topology", b"topology", "user", b"user", "workDir", b"workDir"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Task: _TypeAlias = Task  # noqa: Y015
+
+@_typing.final
+class Closeness(_message.Message):
+    """Each is the key of a label: usually one of the pool's topology levels."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REQUIRED_FIELD_NUMBER: _builtins.int
+    PREFERRED_FIELD_NUMBER: _builtins.int
+    required: _builtins.str
+    """All members are in one domain of this level, or the task waits."""
+    preferred: _builtins.str
+    """They are if there is room, and else in the narrowest wider domain."""
+    def __init__(
+        self,
+        *,
+        required: _builtins.str = ...,
+        preferred: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["preferred", b"preferred", "required", b"required"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Closeness: _TypeAlias = Closeness  # noqa: Y015
+
+@_typing.final
+class Toleration(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    KEY_FIELD_NUMBER: _builtins.int
+    OPERATOR_FIELD_NUMBER: _builtins.int
+    VALUE_FIELD_NUMBER: _builtins.int
+    EFFECT_FIELD_NUMBER: _builtins.int
+    key: _builtins.str
+    """Empty, with Exists: every key."""
+    operator: _builtins.str
+    """Equal, which is the default, or Exists."""
+    value: _builtins.str
+    effect: _builtins.str
+    """Empty: any."""
+    def __init__(
+        self,
+        *,
+        key: _builtins.str = ...,
+        operator: _builtins.str = ...,
+        value: _builtins.str = ...,
+        effect: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["effect", b"effect", "key", b"key", "operator", b"operator", "value", b"value"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Toleration: _TypeAlias = Toleration  # noqa: Y015
+
+@_typing.final
+class Taint(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    KEY_FIELD_NUMBER: _builtins.int
+    VALUE_FIELD_NUMBER: _builtins.int
+    EFFECT_FIELD_NUMBER: _builtins.int
+    key: _builtins.str
+    value: _builtins.str
+    effect: _builtins.str
+    """NoSchedule, PreferNoSchedule or NoExecute."""
+    def __init__(
+        self,
+        *,
+        key: _builtins.str = ...,
+        value: _builtins.str = ...,
+        effect: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["effect", b"effect", "key", b"key", "value", b"value"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Taint: _TypeAlias = Taint  # noqa: Y015
 
 @_typing.final
 class Dependency(_message.Message):
@@ -479,6 +574,7 @@ class GpuRequest(_message.Message):
     VENDOR_FIELD_NUMBER: _builtins.int
     INTERFACE_FIELD_NUMBER: _builtins.int
     MINCARDMEMORYMIB_FIELD_NUMBER: _builtins.int
+    PROFILE_FIELD_NUMBER: _builtins.int
     count: _builtins.int
     """Whole cards."""
     milli: _builtins.int
@@ -490,6 +586,8 @@ class GpuRequest(_message.Message):
     interface: _builtins.str
     """GPUInfo.interface, in any letter case; "sxm" matches "SXM4"."""
     minCardMemoryMiB: _builtins.int
+    profile: _builtins.str
+    """A MIG profile, such as "1g.10gb". `count` is then of its slices."""
     @_builtins.property
     def models(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Any one of these: a GPUInfo.name, or Akash's vendor/V/model/M..."""
@@ -504,10 +602,11 @@ class GpuRequest(_message.Message):
         vendor: _builtins.str = ...,
         interface: _builtins.str = ...,
         minCardMemoryMiB: _builtins.int = ...,
+        profile: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count", "interface", b"interface", "memoryMiB", b"memoryMiB", "milli", b"milli", "minCardMemoryMiB", b"minCardMemoryMiB", "models", b"models", "vendor", b"vendor"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count", "interface", b"interface", "memoryMiB", b"memoryMiB", "milli", b"milli", "minCardMemoryMiB", b"minCardMemoryMiB", "models", b"models", "profile", b"profile", "vendor", b"vendor"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -589,6 +688,7 @@ class Node(_message.Message):
     ANNOTATIONS_FIELD_NUMBER: _builtins.int
     NUMA_FIELD_NUMBER: _builtins.int
     CARDSINUSE_FIELD_NUMBER: _builtins.int
+    TAINTS_FIELD_NUMBER: _builtins.int
     REPORTSECONDS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     host: _builtins.str
@@ -618,6 +718,10 @@ class Node(_message.Message):
     def cardsInUse(self) -> _containers.RepeatedCompositeFieldContainer[Global___CardUse]:
         """Use that rackfit did not place, where the card is known."""
 
+    @_builtins.property
+    def taints(self) -> _containers.RepeatedCompositeFieldContainer[Global___Taint]:
+        """They keep off the tasks that do not tolerate them."""
+
     def __init__(
         self,
         *,
@@ -633,11 +737,12 @@ class Node(_message.Message):
         annotations: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         numa: _abc.Iterable[Global___NumaZone] | None = ...,
         cardsInUse: _abc.Iterable[Global___CardUse] | None = ...,
+        taints: _abc.Iterable[Global___Taint] | None = ...,
         reportSeconds: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["allocatableResource", b"allocatableResource", "gpu", b"gpu", "requestedResource", b"requestedResource"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocatableResource", b"allocatableResource", "annotations", b"annotations", "cardsInUse", b"cardsInUse", "extendedResources", b"extendedResources", "gpu", b"gpu", "host", b"host", "label", b"label", "labels", b"labels", "name", b"name", "numa", b"numa", "reportSeconds", b"reportSeconds", "requestedResource", b"requestedResource", "unschedulable", b"unschedulable"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocatableResource", b"allocatableResource", "annotations", b"annotations", "cardsInUse", b"cardsInUse", "extendedResources", b"extendedResources", "gpu", b"gpu", "host", b"host", "label", b"label", "labels", b"labels", "name", b"name", "numa", b"numa", "reportSeconds", b"reportSeconds", "requestedResource", b"requestedResource", "taints", b"taints", "unschedulable", b"unschedulable"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1188,6 +1293,7 @@ class Placement(_message.Message):
     NODE_FIELD_NUMBER: _builtins.int
     GPUS_FIELD_NUMBER: _builtins.int
     ANNOTATIONS_FIELD_NUMBER: _builtins.int
+    GPUSLICES_FIELD_NUMBER: _builtins.int
     node: _builtins.str
     @_builtins.property
     def gpus(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
@@ -1197,16 +1303,21 @@ class Placement(_message.Message):
     def annotations(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """Volcano's gpu-index, predicate-time, topology-decision."""
 
+    @_builtins.property
+    def gpuSlices(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The uuids of its MIG slices, which are on those cards."""
+
     def __init__(
         self,
         *,
         node: _builtins.str = ...,
         gpus: _abc.Iterable[_builtins.int] | None = ...,
         annotations: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        gpuSlices: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["annotations", b"annotations", "gpus", b"gpus", "node", b"node"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["annotations", b"annotations", "gpuSlices", b"gpuSlices", "gpus", b"gpus", "node", b"node"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
