@@ -55,6 +55,7 @@ _REASONS = {
     "Reclaimed": ("stops, and is queued again", "It borrowed what another account is guaranteed"),
     "NodeRemoved": ("stops, or is queued again", "Its node was removed or lost"),
     "NodeDrained": ("stops, or is queued again", "Its node was drained"),
+    "NodeTainted": ("stops, or is queued again", "Its node got a NoExecute taint"),
     "NotStarted": ("is queued again, or waits", "No executor started it within `--start-seconds`"),
     "Released": ("is queued again", "Its hold ended"),
 }
@@ -66,6 +67,7 @@ _WITH_OTHER_WORDS = (
     "__init__.py",
     "placer.py",
     "snapshots.py",
+    "taints.py",
 )
 
 

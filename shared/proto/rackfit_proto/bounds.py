@@ -16,6 +16,7 @@ MAX_NODE_CARDS: Final = 1024
 # These bound a pool's memory, and the work that one request can cause.
 MAX_NODE_BYTES: Final = 512 << 10
 MAX_MAP_ENTRIES: Final = 1000
+MAX_TAINTS: Final = 64  # Of a node, and as many tolerations of a task.
 MAX_INLINE_NODES: Final = 10_000
 MAX_POOL_NODES: Final = 200_000
 MAX_LIVE_TASK_BYTES: Final = 1 << 30

@@ -63,7 +63,10 @@ def test_kubectls_nodes(load, sample):
         ["cpu-2", "cpu-3"],
         (4000, 8192 * MIB),
     )
-    assert "taint nvidia.com/gpu=present:NoSchedule is not carried over" in world.said
+    assert world.nodes["a100-1"].description.taints == (
+        ("nvidia.com/gpu", "present", "NoSchedule"),
+    )
+    assert "tolerate the taint nvidia.com/gpu=present:NoSchedule will go to: a100-1" in world.said
 
 
 @needs_shared

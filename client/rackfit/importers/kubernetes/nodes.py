@@ -41,14 +41,12 @@ def read_node(item: Tree, options: Options, notes: Notes) -> Node:
     for taint in item["spec"]["taints"]:
         key, value, effect = (taint[part].text for part in ("key", "value", "effect"))
         if key not in _STATE_TAINTS or not node.unschedulable:
-            cordoned = options.cordon_tainted and effect in _BARRING
-            node.unschedulable |= cordoned
-            fate = (
-                "is carried over only as a cordon"
-                if cordoned
-                else "is not carried over (see --cordon-tainted)"
-            )
-            notes[f"The taint {key}{value and '=' + value}:{effect} {fate}"].append(node.name)
+            node.taints.add(key=key, value=value, effect=effect)
+    for each in node.taints:
+        if each.effect in _BARRING:
+            node.unschedulable |= options.cordon_tainted
+            text = f"{each.key}{each.value and '='}{each.value}:{each.effect}"
+            notes[f"Only tasks that tolerate the taint {text} will go to"].append(node.name)
     for key in keys.LENT_CPU, keys.LENT_MEMORY:
         if key in node.annotations and lent_amount(node.annotations[key]) is None:
             notes[f"{key} is not a plain number, so nothing is lent"].append(node.name)

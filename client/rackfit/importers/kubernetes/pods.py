@@ -18,6 +18,7 @@ from rackfit_proto.scheduler_pb2 import Placement
 from rackfit_proto.units import INT64_MAX, MILLI, ceil_div, milli_quantity, quantity
 
 OWN_FIELDS: Final = {"cpu": "milliCPU", "memory": "memory", "ephemeral-storage": "storage"}
+_TOLERATION_PARTS: Final = ("key", "operator", "value", "effect")
 # HAMi and Volcano's vGPU record a pod's shares as `UUID,type,MiB,percent of the cores:`.
 _SHARE_ANNOTATIONS: Final = ("hami.io/vgpu-devices-allocated", "volcano.sh/vgpu-ids-new")
 _SHARE: Final = re.compile(r"(?<![^:;])([^,:;]+),[^,:;]*,([0-9]{1,9}),([0-9]{1,3})\b")
@@ -31,6 +32,8 @@ def read_pod(item: Tree, notes: Notes) -> Pod:
         user=namespace,
         nodeName=spec["nodeName"].text,
     )
+    for each in spec["tolerations"]:
+        task.tolerations.add(**{part: each[part].text for part in _TOLERATION_PARTS})
     asks_for_share = False
     for key, milli in _held(spec).items():
         amount = milli if key == "cpu" else math.ceil(Fraction(milli, MILLI))

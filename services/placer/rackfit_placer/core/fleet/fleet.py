@@ -1,5 +1,6 @@
 """A set of nodes, with the indexes that find the best of them quickly."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Final
 
@@ -12,7 +13,7 @@ from rackfit_placer.core.fleet.node import Node
 from rackfit_placer.core.fleet.node_classes import NodeClasses
 from rackfit_placer.core.model.cards import CardFilter, CardKind, CardNeed, CardOrder
 from rackfit_placer.core.model.description import Description
-from rackfit_placer.core.model.filters import NodeFilter
+from rackfit_placer.core.model.filters import ANY_OPEN_NODE, NodeFilter
 from rackfit_placer.core.model.placement import Placement
 from rackfit_placer.core.model.request import Shape
 from rackfit_placer.core.tasks.task import Task
@@ -39,6 +40,7 @@ class Fleet:
         self.census = Census()
         self.card_kinds = self.census.kinds
         self.changed_rows: set[int] = set()  # For a policy that keeps columns of its own.
+        self.taint_effects = Counter[str]()  # How many of the nodes' taints have each.
         self.steps = 0  # The work that searches have done, by which each bounds itself.
         self.evicted: set[tuple[Task, Node]] = set()  # By the trials that are under way.
         self.counted_room: dict[Shape, tuple[Table, Mask]] = {}  # Until the next booking.
@@ -65,7 +67,9 @@ class Fleet:
             self.census.count_kinds(node.description.cards if node else (), -1)
         if not node or node.description.labels != description.labels:
             self._groups.clear()
+        self._count_taints(description, 1)
         if node:
+            self._count_taints(node.description, -1)
             node.redescribe(description)
         else:
             node = self.by_name[description.name] = Node(description, len(self.nodes))
@@ -82,6 +86,7 @@ class Fleet:
         self._name_ranks = None
         self._groups.clear()
         self.counted_room.clear()
+        self._count_taints(gone.description, -1)
         self._stale.discard(gone)
         self.census.remove(gone)
         self._classes.forget(gone)
@@ -122,7 +127,7 @@ class Fleet:
         if not kinds:
             return self.only(())
         cards = CardFilter(any_of=frozenset(kinds))
-        return self._passing_filter(NodeFilter(tolerates_unschedulable=True, cards=cards))
+        return self._passing_filter(ANY_OPEN_NODE._replace(cards=cards))
 
     def usable_kinds(self, need: CardNeed) -> list[CardKind]:
         return list(filter(need.filter.accepts, self.card_kinds))
@@ -173,6 +178,10 @@ class Fleet:
         if self._name_ranks is None:
             self._name_ranks = np.argsort([self.by_name[name].row for name in sorted(self.by_name)])
         return self._name_ranks
+
+    def _count_taints(self, description: Description, sign: int) -> None:
+        for taint in description.taints:
+            self.taint_effects[taint.effect] += sign
 
     def _passing_filter(self, wanted: NodeFilter) -> Mask:
         mask = self._passing.pop(wanted, None)

@@ -54,6 +54,7 @@ class Node:
             kinds if len(kinds) < 2 else self.name,
             *(*description.capacity, self.cards.capacity_milli),
             *(description.closed, description.unschedulable, description.evicting),
+            description.taints,
         )
         if description.zones and self.zones is None:
             self.zones = Zones()

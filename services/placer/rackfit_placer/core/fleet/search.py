@@ -1,7 +1,7 @@
 """Finding a placement for every member of a task, or for none. Nothing stays booked.
 
 Members are placed one by one, each on the policy's best node. A gang is counted first, so it is
-tried only where it could fit.
+tried only where it could fit. Nodes with a PreferNoSchedule taint are left out of a first search.
 """
 
 from collections.abc import Iterator, Sequence
@@ -16,6 +16,7 @@ from rackfit_placer.core.fleet.trial import Trial
 from rackfit_placer.core.model.cards import CardKind
 from rackfit_placer.core.model.placement import Allowance, Placement
 from rackfit_placer.core.model.request import RESTRICTED, Shape
+from rackfit_placer.core.model.taints import PREFER_NO_SCHEDULE
 
 # A step is one ranking of the nodes. Past so many, a search gives up after its present attempt.
 SEARCH_STEPS: Final = 2048
@@ -51,6 +52,21 @@ def find_placements(
     allowances: Sequence[Allowance] = (),
     guard: Guard | None = None,
     within: Mask | None = None,
+) -> list[Placement] | None:
+    if fleet.taint_effects.get(PREFER_NO_SCHEDULE) and (
+        found := _search(fleet, shape.choosy(), policy, allowances, guard, within)
+    ):
+        return found
+    return _search(fleet, shape, policy, allowances, guard, within)
+
+
+def _search(
+    fleet: Fleet,
+    shape: Shape,
+    policy: Policy,
+    allowances: Sequence[Allowance],
+    guard: Guard | None,
+    within: Mask | None,
 ) -> list[Placement] | None:
     whole_fleet = within is None
     mask = fleet.passing(shape) if within is None else fleet.passing(shape) & within

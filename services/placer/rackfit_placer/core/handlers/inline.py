@@ -88,11 +88,14 @@ def _check_node_count(sent: ServerRequest) -> None:
 
 def _as_pipego(settings: Settings, sent: ServerRequest) -> bool:
     """pipego's filters would ignore cards, gangs and the like, so those get ours."""
+    if settings.inlinePolicy != PIPEGO:
+        return False
     task = sent.spec.task
     beyond = task.gpu.ByteSize() or task.extendedResources
     beyond = beyond or not all(isinstance(each, Selectors) for each in conditions_of(task))
     beyond = beyond or keys.TOPOLOGY_POLICY in task.annotations
-    return settings.inlinePolicy == PIPEGO and not beyond and task.members <= 1
+    beyond = beyond or task.tolerations or any(node.taints for node in sent.spec.nodes)
+    return not beyond and task.members <= 1
 
 
 def _pipego_placement(settings: Settings, sent: ServerRequest) -> Placement:

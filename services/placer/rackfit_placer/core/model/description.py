@@ -5,6 +5,7 @@ from typing import Final, NamedTuple
 
 from rackfit_placer.core.model import validation
 from rackfit_placer.core.model.cards import CardKind, CardUse
+from rackfit_placer.core.model.taints import Taint, read_taints
 from rackfit_proto import keys, scheduler_pb2
 from rackfit_proto.akash_pb2 import GPU, GPUInfo
 from rackfit_proto.bounds import (
@@ -42,6 +43,7 @@ class Description(NamedTuple):
     evicting: bool
     zones: tuple[Zone, ...]
     report_s: int  # How often it promises to report. 0: it does not.
+    taints: tuple[Taint, ...]
     closed: bool = False  # By an operator or a lease, whatever the description says.
 
 
@@ -71,6 +73,7 @@ def describe(node: scheduler_pb2.Node) -> Description:
         _volcano_key(node, keys.EVICTING) in _TRUE,
         _zones(node),
         node.reportSeconds,
+        read_taints(node.taints) if node.taints else (),
     )
 
 

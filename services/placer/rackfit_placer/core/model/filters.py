@@ -10,6 +10,13 @@ from typing import Any, ClassVar, Final, NamedTuple, Self
 
 from rackfit_placer.core.model.cards import CardFilter
 from rackfit_placer.core.model.description import Description
+from rackfit_placer.core.model.taints import (
+    EVERY_TAINT,
+    PREFER_NO_SCHEDULE,
+    Taint,
+    Toleration,
+    untolerated,
+)
 from rackfit_proto import scheduler_pb2 as wire
 from rackfit_proto.errors import quoted
 
@@ -148,12 +155,23 @@ class NodeFilter(NamedTuple):
     tolerates_unschedulable: bool = False
     offline: bool = False
     cards: CardFilter | None = None
+    tolerations: frozenset[Toleration] = frozenset()
+    choosy: bool = False  # PreferNoSchedule bars it too. A search tries this first.
 
     def passes(self, node: Description) -> bool:
         return (
             not node.closed
             and (self.tolerates_unschedulable or not node.unschedulable)
             and not (self.offline and node.evicting)
+            and not (node.taints and self.barring_taints(node))
             and all(condition.passes(node) for condition in self.conditions)
             and (self.cards is None or any(k and self.cards.accepts(k) for k in node.cards))
         )
+
+    def barring_taints(self, node: Description) -> list[Taint]:
+        taints = untolerated(node.taints, self.tolerations)
+        return [each for each in taints if self.choosy or each.effect != PREFER_NO_SCHEDULE]
+
+
+# It passes every node that an operator or a lease has not closed.
+ANY_OPEN_NODE: Final = NodeFilter(tolerates_unschedulable=True, tolerations=EVERY_TAINT)

@@ -9,6 +9,7 @@ from rackfit_placer.core.model.card_requests import card_need
 from rackfit_placer.core.model.cards import CardKind, CardNeed
 from rackfit_placer.core.model.filters import Condition, NodeFilter, conditions_of
 from rackfit_placer.core.model.launch import LAUNCH_FIELDS
+from rackfit_placer.core.model.taints import EVERY_TAINT, read_tolerations
 from rackfit_proto import keys, qos
 from rackfit_proto.bounds import MAX_MEMBERS, MAX_TASK_CARDS
 from rackfit_proto.errors import InvalidInputError, quoted
@@ -44,6 +45,12 @@ class Shape(NamedTuple):
         return self._replace(
             filter=self.filter._replace(conditions=(*self.filter.conditions, *more))
         )
+
+    def choosy(self) -> "Shape":
+        return self._replace(filter=self.filter._replace(choosy=True))
+
+    def tolerating_all(self) -> "Shape":
+        return self._replace(filter=self.filter._replace(tolerations=EVERY_TAINT))
 
     def barring(self, kinds: Iterable[CardKind]) -> "Shape":
         assert self.cards
@@ -133,6 +140,7 @@ def _shape(task: Task) -> Shape:
         task.toleratesUnschedulable,
         annotations.get(keys.QOS_LEVEL) in keys.OFFLINE_LEVELS,
         cards.filter if cards else None,
+        read_tolerations(task.tolerations),
     )
     cpu, memory, storage = validation.amounts("requestedResource", task.requestedResource)
     return Shape(

@@ -28,10 +28,12 @@ def check_task_size(size: int) -> None:
 
 def check_maps(**maps: Sized) -> None:
     for field, entries in maps.items():
-        if len(entries) > MAX_MAP_ENTRIES:
-            raise InvalidInputError(
-                f"{field} has {len(entries)} entries; the limit is {MAX_MAP_ENTRIES}."
-            )
+        check_count(field, entries, MAX_MAP_ENTRIES)
+
+
+def check_count(field: str, entries: Sized, most: int) -> None:
+    if len(entries) > most:
+        raise InvalidInputError(f"{field} has {len(entries)} entries; the limit is {most}.")
 
 
 def amounts(field: str, given: AllocatableResource | RequestedResource) -> tuple[int, int, int]:

@@ -41,7 +41,7 @@ def placements_among(spec: Spec, shape: Shape, policy: Allocation) -> list[Place
         return None
     # One node with all that any has: the parser's merging spares a look at each.
     merged = MergedSpec.FromString(spec.SerializeToString()).nodes
-    if merged.HasField("gpu") or merged.extendedResources or merged.numa:
+    if merged.HasField("gpu") or merged.extendedResources or merged.numa or merged.taints:
         return None
     if max(len(merged.labels), len(merged.annotations)) > MAX_MAP_ENTRIES:
         return None

@@ -4,6 +4,7 @@ from operator import attrgetter
 
 from rackfit_placer.core.fleet.node import Node
 from rackfit_placer.core.model.description import Description
+from rackfit_placer.core.model.taints import NO_EXECUTE, untolerated
 from rackfit_placer.core.pool import lifecycle, occupancy
 from rackfit_placer.core.pool.pool import Pool
 from rackfit_placer.core.tasks.clock import Due
@@ -22,6 +23,7 @@ def report(pool: Pool, description: Description, record: bytes) -> None:
         bookings.set_status(name, silent=False)
     if was_silent or bookings.records.get(name) != record:
         put(pool, description, record)
+        _evict_intolerant(pool, bookings.fleet.by_name[name])
     if was_silent or _leases_s(pool, description)[0]:
         bookings.set_status(name, heard_ns=pool.now_ns)
     arm_lease(pool, name)
@@ -75,6 +77,13 @@ def lease_ran_out(pool: Pool, name: str) -> None:
         record = pool.bookings.records[name]
         _take_out(pool, name)
         put(pool, node.description, record)
+
+
+def _evict_intolerant(pool: Pool, node: Node) -> None:
+    evicting = [taint for taint in node.description.taints if taint.effect == NO_EXECUTE]
+    for task in _oldest_first(node) if evicting else ():
+        if task.state != STOPPING and untolerated(evicting, task.request.shape.filter.tolerations):
+            lifecycle.stop(pool, task, Cause.NODE, QUEUED, "NodeTainted")
 
 
 def _leases_s(pool: Pool, node: Description) -> tuple[int, int]:

@@ -41,10 +41,11 @@ _ROOM_RESERVED: Final = Why(PRIORITY, "There is room, but it is kept for a task 
 
 class NoNodeFits(AfterAttempt):
     def why(self) -> Why:
-        return Why(
-            NO_NODE_FITS,
-            f"Even when idle, the pool could not give {needs(self.task.request.shape)}.",
-        )
+        shape, bookings = self.task.request.shape, self.pool.bookings
+        if bookings.fleet.taint_effects.total() and bookings.fits_when_idle(shape.tolerating_all()):
+            sentence = f"To get {needs(shape)}, it needs a node whose taints it does not tolerate."
+            return Why(NO_NODE_FITS, sentence)
+        return Why(NO_NODE_FITS, f"Even when idle, the pool could not give {needs(shape)}.")
 
     def wakes_on(self) -> Iterable[Wake]:
         return [NodeFor(partial(suits, self.shape, ()))]

@@ -4,13 +4,14 @@ import heapq
 from collections.abc import Callable, Iterator, Set
 from functools import partial
 from operator import attrgetter
-from typing import Final, NamedTuple
+from typing import NamedTuple
 
 from rackfit_placer.core.fleet.node import Node
 from rackfit_placer.core.fleet.plan import Plan
 from rackfit_placer.core.model.cards import CardFilter
-from rackfit_placer.core.model.filters import NodeFilter
+from rackfit_placer.core.model.filters import ANY_OPEN_NODE, NodeFilter
 from rackfit_placer.core.model.request import ANY_ZONES, Shape
+from rackfit_placer.core.model.taints import Taint
 from rackfit_placer.core.model.why import Fix
 from rackfit_placer.core.pool.pool import Pool
 from rackfit_placer.core.quota.limits import Breach
@@ -23,7 +24,6 @@ from rackfit_proto.errors import quoted
 from rackfit_proto.qos import Limit
 from rackfit_proto.units import MILLI
 
-_OPEN: Final = NodeFilter(tolerates_unschedulable=True)
 # A word for programs, a phrase for people, and what a node must pass.
 _Test = tuple[str, str, Callable[[Node], object]]
 
@@ -74,6 +74,11 @@ class Obstacles:
             if bookings.status(name).mode and node.placement(self.request.shape):
                 yield name
 
+    def barring_taints(self) -> list[Taint]:
+        wanted, nodes = self.request.shape.filter, self._pool.bookings.fleet.nodes
+        tainted = {each.description.taints: each.description for each in nodes}
+        return sorted({taint for each in tainted.values() for taint in wanted.barring_taints(each)})
+
     def reservations_in_the_way(self) -> list[str]:
         pool = self._pool
         limit_s = pool.quota.judge_task(self._task).time_limit_s
@@ -100,6 +105,9 @@ class Obstacles:
         def is_not_for(reason: str, node: Node) -> bool:
             return pool.bookings.statuses[node.name].reason != reason
 
+        def lacks(taint: Taint, node: Node) -> bool:
+            return taint not in node.description.taints
+
         def fits_idle(part: Shape, node: Node) -> object:
             return idle[node.name].placement(part)
 
@@ -111,12 +119,18 @@ class Obstacles:
                 f"is cordoned or drained, for {quoted(reason)}",
                 partial(is_not_for, reason),
             )
+        for taint in self.barring_taints():
+            yield f"taint:{taint.key}", f"has the taint {quoted(str(taint))}", partial(lacks, taint)
         for word, phrase, wanted in _filters(shape.filter):
             yield word, phrase, partial(passes, wanted)
         verdict = pool.quota.judge_task(self._task)
         set_aside = pool.shape_for(self._task, verdict.time_limit_s).filter.conditions
         for each in set_aside[len(shape.filter.conditions) :]:
-            yield each.name, each.failure(), partial(passes, _OPEN._replace(conditions=(each,)))
+            yield (
+                each.name,
+                each.failure(),
+                partial(passes, ANY_OPEN_NODE._replace(conditions=(each,))),
+            )
         for word, lacking, part in _parts(shape):
             yield f"small:{word}", f"has too {lacking}, even when idle", partial(fits_idle, part)
         for word, lacking, part in _parts(shape):
@@ -132,14 +146,18 @@ def _identity(cap: Cap) -> tuple[Limit, str, str, int]:
 
 
 def _filters(wanted: NodeFilter) -> Iterator[tuple[str, str, NodeFilter]]:
-    yield "closed", "is cordoned, drained or silent", _OPEN
+    yield "closed", "is cordoned, drained or silent", ANY_OPEN_NODE
     tolerant = wanted.tolerates_unschedulable
-    yield "unschedulable", "is unschedulable", _OPEN._replace(tolerates_unschedulable=tolerant)
-    yield "offline", "takes no offline task now", _OPEN._replace(offline=wanted.offline)
+    yield (
+        "unschedulable",
+        "is unschedulable",
+        ANY_OPEN_NODE._replace(tolerates_unschedulable=tolerant),
+    )
+    yield "offline", "takes no offline task now", ANY_OPEN_NODE._replace(offline=wanted.offline)
     for condition in wanted.conditions:
-        yield condition.name, condition.failure(), _OPEN._replace(conditions=(condition,))
+        yield condition.name, condition.failure(), ANY_OPEN_NODE._replace(conditions=(condition,))
     if wanted.cards:
-        yield "cards", "has no card to give", _OPEN._replace(cards=CardFilter())
+        yield "cards", "has no card to give", ANY_OPEN_NODE._replace(cards=CardFilter())
     yield "cardKind", "has no card of the kind asked for", wanted
 
 
