@@ -51,6 +51,28 @@ channels:
       event:
         summary: Each input, in the order and at the time that it was decided; and snapshots.
         payload: {title: rackfit.v1.Event, type: string, format: binary}
+  outputRequests:
+    address: rackfit.{pool}.output-requests
+    parameters: *pool
+    messages:
+      request:
+        summary: The key is the name of the member's node.
+        headers: {$ref: "#/components/schemas/echoed"}
+        payload: {title: rackfit.v1.OutputRequest, type: string, format: binary}
+  output:
+    address: rackfit.{pool}.output
+    parameters: *pool
+    messages:
+      part:
+        summary: Compressed with zlib, and encrypted with HPKE to the request's key.
+        headers: {$ref: "#/components/schemas/echoed"}
+        payload: {title: rackfit.v1.OutputPart, type: string, format: binary}
+  history:
+    address: rackfit.history
+    messages:
+      attempt:
+        summary: The key is the JSON list of its pool, user, account, QoS, task and array.
+        payload: {title: scheduler.Attempt, type: string, format: binary}
   deadLetters:
     address: rackfit.{pool}.dead-letters
     parameters: *pool
@@ -106,6 +128,12 @@ operations:
   followCatalogue: {action: receive, channel: {$ref: "#/channels/catalogue"}}
   followAccounts: {action: receive, channel: {$ref: "#/channels/accounts"}}
   reserve: {action: send, channel: {$ref: "#/channels/reservations"}}
+  askForOutput:
+    action: send
+    channel: {$ref: "#/channels/outputRequests"}
+    reply:
+      channel: {$ref: "#/channels/output"}
+  readHistory: {action: receive, channel: {$ref: "#/channels/history"}}
   readJournal: {action: receive, channel: {$ref: "#/channels/journal"}}
   readDeadLetters: {action: receive, channel: {$ref: "#/channels/deadLetters"}}
   readQosDeadLetters: {action: receive, channel: {$ref: "#/channels/qosDeadLetters"}}
@@ -117,7 +145,7 @@ components:
       correlationId: {location: $message.header#/kafka_correlationId}
       payload: {title: scheduler.ServerRequest, type: string, format: binary}
     taskEvent:
-      summary: submit, started, finish, cancel, status, hold, release, requeue, update or adopt.
+      summary: submit, started, finish, cancel, status, hold, release, requeue, update, adopt or readOutput.
       headers:
         allOf:
           - $ref: "#/components/schemas/asking"

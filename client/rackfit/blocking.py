@@ -2,14 +2,15 @@
 
 import atexit
 import functools
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import ExitStack
 from typing import Concatenate, ParamSpec, Self, TypeVar, Unpack
 
 from anyio.from_thread import start_blocking_portal
 
 from rackfit.client import AsyncClient, Connection
-from rackfit_proto import ServerReply
+from rackfit.live.history import HistoryFilters
+from rackfit_proto import Attempt, ServerReply
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -76,10 +77,30 @@ class Client:
 
     def watch(self, *names: str) -> Iterator[ServerReply]:
         """As `AsyncClient.watch`."""
-        replies = self._client.watch(*names)
+        return self._each(self._client.watch(*names))
+
+    def logs(
+        self,
+        name: str,
+        *,
+        member: int = 0,
+        attempt: int | None = None,
+        follow: bool = False,
+        tail: int | None = None,
+    ) -> Iterator[bytes]:
+        """As `AsyncClient.logs`."""
+        return self._each(
+            self._client.logs(name, member=member, attempt=attempt, follow=follow, tail=tail)
+        )
+
+    def history(self, **filters: Unpack[HistoryFilters]) -> Iterator[Attempt]:
+        """As `AsyncClient.history`."""
+        return self._each(self._client.history(**filters))
+
+    def _each(self, values: AsyncIterator[T]) -> Iterator[T]:
         # A generator that is dropped half-way is closed by the loop that it ran in.
-        while reply := self._run(lambda: anext(replies, None)):
-            yield reply
+        while (value := self._run(lambda: anext(values, None))) is not None:
+            yield value
 
     def _run(self, work: Callable[[], Awaitable[T]]) -> T:
         async def awaited() -> T:

@@ -1,6 +1,7 @@
 """The asyncio client."""
 
 import asyncio
+import logging
 import os
 from collections import defaultdict, deque
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Sequence
@@ -13,7 +14,11 @@ from rackfit.errors import DeniedError, RackfitTimeoutError, TaskError, error_fo
 from rackfit.formats.accounts_file import account_from
 from rackfit.formats.task_fields import login_name, names_in
 from rackfit.formats.workflow_fields import in_dependency_order
+from rackfit.live.attempts import with_forgotten
 from rackfit.live.connection import find_cluster
+from rackfit.live.history import HistoryFilters, search_history
+from rackfit.live.logs import Logs
+from rackfit.live.output import Outputs
 from rackfit.live.pool_copy import read_view
 from rackfit.live.sender import Sender, patiently, route
 from rackfit.live.watching import ReplyFeed
@@ -24,7 +29,9 @@ from rackfit_placer.core.checks import check_node
 from rackfit_proto import (
     Account,
     AccountRef,
+    Attempt,
     Event,
+    Exit,
     Finish,
     Node,
     NodeRef,
@@ -43,7 +50,7 @@ from rackfit_proto.errors import InvalidInputError, quoted
 from rackfit_proto.roles import UNAUTHENTICATED
 from rackfit_proto.scheduler_pb2 import Spec
 from rackfit_proto.slurm_pb2 import AddQosReq, DeleteQosReq
-from rackfit_proto.states import ENDED, NOT_ACCEPTED
+from rackfit_proto.states import ENDED, NOT_ACCEPTED, ON_NODES
 from rackfit_qos.readers import read_accounts, read_catalogue
 
 T = TypeVar("T")
@@ -94,16 +101,19 @@ class AsyncClient:
     def _attach(self, cluster: Cluster, pool: str, timeout: float, user: str, login: str) -> None:
         self._cluster, self._pool, self._timeout = cluster, cluster.pool(pool), timeout
         self._user = user
+        self._warn: Callable[[str], None] = logging.getLogger("rackfit").warning
         self._sender = Sender(cluster, self._pool, timeout, login)
         self._feed = ReplyFeed(cluster, self._pool.replies)
+        self._outputs = Outputs(cluster, self._pool, self._sender)
 
     async def __aenter__(self) -> Self:
         await self._sender.__aenter__()
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self._feed.close()
-        await self._sender.__aexit__()
+        await asyncio.gather(
+            self._feed.close(), self._outputs.caller.close(), self._sender.__aexit__()
+        )
 
     async def submit(self, task: Task) -> ServerReply:
         """PLACED or QUEUED; for a task submitted before, its state now. Else a `TaskError`."""
@@ -128,8 +138,46 @@ class AsyncClient:
         return [replies[id(task)].popleft() for task in given]
 
     async def status(self, name: str) -> ServerReply:
-        """For a task that waits, with the present reason and its place in the queue."""
-        return await self._about(Event(status=TaskRef(task=name)))
+        """For a task that waits, with the present reason and its place in the queue.
+
+        One that the pool has forgotten is looked up in the history, and has the revision 0.
+        """
+        (outcome,) = await self._send([Event(status=TaskRef(task=name))])
+        (reply,) = await self._within_timeout(
+            lambda: with_forgotten(self._cluster, self._pool.pool, [outcome.reply])
+        )
+        if reply.state == State.UNKNOWN:
+            raise TaskError(reply)
+        return reply
+
+    async def logs(
+        self,
+        name: str,
+        *,
+        member: int = 0,
+        attempt: int | None = None,
+        follow: bool = False,
+        tail: int | None = None,
+    ) -> AsyncGenerator[bytes, None]:
+        """What a member printed, in pieces; with `tail`, only so many bytes of its end.
+
+        With `follow` it waits for the task to start, and goes on until it has ended.
+        """
+        logs = self._logs(name, member, tail)
+        reply = await logs.status()
+        if follow and attempt is None and reply.state in (State.QUEUED, *ON_NODES):
+            pieces = logs.follow(self.watch(name))
+        else:
+            pieces = logs.read(await logs.find(reply, attempt), follow=follow)
+        async with aclosing(pieces):
+            async for piece in pieces:
+                yield piece
+
+    async def history(self, **filters: Unpack[HistoryFilters]) -> AsyncGenerator[Attempt, None]:
+        """The pool's attempts that have ended, in that order. The filters are the command's."""
+        async with aclosing(search_history(self._cluster, self._pool.pool, filters)) as attempts:
+            async for attempt in attempts:
+                yield attempt
 
     async def cancel(self, name: str) -> ServerReply:
         """The state after it: a task that was started is STOPPING first."""
@@ -162,9 +210,14 @@ class AsyncClient:
         name: str,
         attempt: int = 0,
         result: Literal["SUCCEEDED", "FAILED", "STOPPED"] = "SUCCEEDED",
+        *,
+        exit_code: int | None = None,
+        cause: str = "",
     ) -> ServerReply:
         """Reports the task's end, which frees its nodes. The attempt 0 is the present one."""
         report = Finish(task=name, attempt=attempt, result=Finish.Result.Value(result))
+        if exit_code is not None or cause:
+            report.exit.CopyFrom(Exit(code=exit_code, cause=cause))
         return await self._about(Event(finish=report))
 
     async def wait_placed(self, name: str, timeout: float | None = None) -> ServerReply:
@@ -276,6 +329,9 @@ class AsyncClient:
     async def remove_account(self, name: str) -> None:
         """Its running tasks go on, and its waiting tasks stay."""
         await self._change(Event(removeAccount=AccountRef(name=name)))
+
+    def _logs(self, name: str, member: int = 0, tail: int | None = None) -> Logs:
+        return Logs(self._outputs, self._pool.pool, name, member, tail, self._warn)
 
     async def _send(self, events: Iterable[Event]) -> list[Outcome]:
         """All are checked first, so that one that is too large sends nothing."""

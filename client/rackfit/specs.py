@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from datetime import datetime
+from pathlib import Path
 from typing import TypedDict, Unpack
 
 from rackfit.formats import task_fields
@@ -42,6 +43,11 @@ class TaskFields(TypedDict, total=False):
     retry_delay: str
     nice: int
     reservation: str
+    env: Mapping[str, str] | Sequence[str]
+    chdir: str | Path
+    image: str
+    port: bool
+    script: str | Path
     command: str | Sequence[str]
 
 

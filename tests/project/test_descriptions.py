@@ -14,7 +14,7 @@ from rackfit_placer.service import placer_service
 from rackfit_proto import Settings
 from rackfit_qos.service import qos_service
 
-PRIVATE = "state", "usage", "ledger"
+PRIVATE = "state", "usage", "ledger", "attempts"
 
 
 def titles(value):
@@ -33,7 +33,7 @@ def test_asyncapi_has_every_public_topic_and_only_messages_that_exist():
         for channel in described["channels"].values()
     } == {topic.name: topic.compacted for topic in topics if not topic.name.endswith(PRIVATE)}
     found = set(map(descriptor_pool.Default().FindMessageTypeByName, titles(described)))
-    assert len(found) == 8
+    assert len(found) == 11
 
 
 @pytest.mark.parametrize("check", ["check config prometheus.yml", "test rules alerts_test.yml"])

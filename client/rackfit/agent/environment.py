@@ -5,16 +5,11 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from typing import Final
 
-from rackfit.agent.keeper import prctl
+from rackfit.agent.processes import prctl
+from rackfit.plumbing.secrets import SECRET_VARIABLES
 from rackfit_proto.errors import InvalidInputError, quoted
 
 _ALWAYS: Final = "PATH LD_LIBRARY_PATH PYTHONPATH HOME USER LOGNAME SHELL TMPDIR TZ LANG LC_*"
-_SECRETS: Final = (
-    "RACKFIT_SASL_PASSWORD",
-    "RACKFIT_TLS_KEY_PASSWORD",
-    "RACKFIT_TOKEN",
-    "RACKFIT_TOKEN_FILE",
-)
 _PR_SET_DUMPABLE: Final = 4
 
 
@@ -22,7 +17,7 @@ def inherited_variables(patterns: Sequence[str]) -> dict[str, str]:
     """The usual few, and those that match a pattern such as `NCCL_*`. Never a password or token."""
     patterns = [pattern for given in patterns for pattern in given.replace(",", " ").split()]
     for pattern in patterns:
-        if "=" in pattern or pattern in _SECRETS:
+        if "=" in pattern or pattern in SECRET_VARIABLES:
             raise InvalidInputError(
                 f"--pass-env cannot take {quoted(pattern.partition('=')[0])} like this. It takes "
                 "names with no values, and never the name of a Kafka password or a token."
@@ -32,5 +27,6 @@ def inherited_variables(patterns: Sequence[str]) -> dict[str, str]:
     return {
         name: value
         for name, value in os.environ.items()
-        if name not in _SECRETS and any(fnmatchcase(name, p) for p in _ALWAYS.split() + patterns)
+        if name not in SECRET_VARIABLES
+        and any(fnmatchcase(name, p) for p in _ALWAYS.split() + patterns)
     }

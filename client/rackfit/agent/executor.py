@@ -1,23 +1,32 @@
 """What to launch, stop and report, from the latest reply on each task that was placed here."""
 
 import json
-import re
+import os
 import signal
 import time
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Final
 
 import structlog
 from google.protobuf import json_format
 
-from rackfit.agent.keeper import write_whole
+from rackfit.agent.disk import write_whole
+from rackfit.agent.folders import Folders, Label
+from rackfit.agent.launching import Means, order_for, runs_as_its_user
 from rackfit.agent.member import Member
+from rackfit.agent.network import free_ports
+from rackfit.agent.run import Run
+from rackfit.agent.spawner import Spawner
+from rackfit.executing.output_server import Owner
 from rackfit.plumbing.folder_lock import lock_folder
 from rackfit_proto import Event, Finish, ServerReply, State, TaskRef
 from rackfit_proto.errors import RackfitError
+from rackfit_proto.output_pb2 import OutputPart, OutputRequest
+from rackfit_proto.scheduler_pb2 import Endpoint
 
-FORMAT: Final = 1
+FORMAT: Final = 2
 # The placer waits 30 seconds past any grace. This leaves 10 for SIGTERM, and 20 for the report.
 _KILL_BEFORE_DEADLINE_S: Final = 20
 _REPEAT_S: Final = 10
@@ -25,30 +34,20 @@ _REPEAT_S: Final = 10
 log = structlog.get_logger()
 
 
-class Run:
-    """One attempt of one task, as far as it is on this node."""
-
-    def __init__(self, folder: Path, reply: ServerReply, node: str) -> None:
-        self.folder, self.reply = folder, reply
-        ranks = (rank for rank, place in enumerate(reply.placements) if place.node == node)
-        self.members = {rank: Member(folder / f"member-{rank}") for rank in ranks}
-        self.reported: tuple[Event, float] | None = None  # The last report, and when to repeat it.
-
-    def alive(self) -> bool:
-        return any(member.alive() for member in self.members.values())
-
-    def results(self) -> list[Finish.Result.ValueType]:
-        """Of the members that have ended."""
-        return [each.result for each in self.members.values() if each.launched and not each.alive()]
-
-    def send(self, number: signal.Signals) -> None:
-        for member in self.members.values():
-            member.send(number)
-
-
 class Executor:
-    def __init__(self, node: str, folder: Path, pool: str, env: Mapping[str, str] = {}) -> None:
-        self._node, self._pool, self._folder, self._env = node, pool, folder.resolve(), env
+    def __init__(
+        self,
+        node: str,
+        folder: Path,
+        pool: str,
+        env: Mapping[str, str] = {},
+        means: Means | None = None,
+    ) -> None:
+        """`env` may hold secrets, so unlike a task's own variables it is not written down."""
+        self.node, self._pool, self._folder = node, pool, folder.resolve()
+        self._means = means or Means()
+        self.folders, self.spawner = Folders(self._folder / "tasks"), Spawner(env)
+        self._warned: set[str] = set()
         self.offset: int | None = None  # Of the first reply that it has not seen.
         self.fault: str | None = None  # Why it cannot launch, such as a full disk.
         self._runs: dict[str, Run] = {}
@@ -68,21 +67,22 @@ class Executor:
     def runs(self, task: str) -> bool:
         return task in self._runs
 
-    def see(self, reply: ServerReply, offset: int) -> None:
+    def see(self, reply: ServerReply, offset: int, *, identity: bool = False) -> None:
         if not reply.revision or reply.state == State.REJECTED:
             return  # It is about no task, or about one that was never placed.
         run = self._runs.get(reply.task)
         if run and reply.placements and reply.attempt == run.reply.attempt:
-            run.reply, self._changed = reply, True
+            run.take(reply, identity=identity)
+            self._changed = True
             return
         if run:
             self._changed = True
             self._dying.append(self._runs.pop(reply.task))
-        here = any(seat.node == self._node for seat in reply.placements)
-        if here and reply.state == State.PLACED and reply.request.command:
-            name = re.sub(r"[^A-Za-z0-9_.-]", "_", reply.task)[:100]
-            folder = self._folder / "tasks" / f"{offset}-{name}"
-            self._runs[reply.task], self._changed = Run(folder, reply, self._node), True
+        here = any(seat.node == self.node for seat in reply.placements)
+        if here and reply.state == State.PLACED and (reply.request.command or reply.request.image):
+            folder = self.folders.path_for(reply.task, offset)
+            self._runs[reply.task] = Run(folder, reply, self.node, identity=identity)
+            self._changed = True
 
     def disown_started(self) -> None:
         """With no records of its own, it cannot know that these were not launched before."""
@@ -93,11 +93,14 @@ class Executor:
 
     def tend(self) -> None:
         """Sends the signals that are due. It writes nothing, and is safe on replies that lag."""
+        if self.busy:
+            with suppress(OSError):  # If it was killed, a launch may be waiting for it.
+                self.spawner.start()
         for run in self._dying:
             run.send(signal.SIGKILL)
         for run in self._runs.values():
             state, deadline = run.reply.state, run.reply.deadline.seconds
-            if Finish.FAILED in run.results():
+            if any(member.result == Finish.FAILED for member in run.ended().values()):
                 run.send(signal.SIGKILL)
             elif state == State.STOPPING:
                 late = time.time() >= deadline - _KILL_BEFORE_DEADLINE_S
@@ -139,59 +142,76 @@ class Executor:
         elif before and not self.fault:
             log.info("can launch tasks again")
 
+    def output(self, request: OutputRequest, owner: Owner) -> OutputPart:
+        label, run = Label(request.task, request.attempt, owner), self._runs.get(request.task)
+        if run and run.label == label and (member := run.members.get(request.member)):
+            return member.output(request.offset)
+        folder = self.folders.find(label)
+        if folder and (member := Member(folder / f"member-{request.member}")).launched:
+            return member.output(request.offset)
+        return OutputPart(error="it was never started there, or its folder has been deleted")
+
+    def folders_in_use(self) -> set[str]:
+        return {run.folder.name for run in (*self._dying, *self._runs.values())}
+
     def _report_on(self, run: Run) -> Event | None:
-        reply = run.reply
-        if reply.state == State.PLACED:
+        if run.reply.state == State.PLACED:
             # A task that it cannot launch stays PLACED, so that the placer may try another node.
             able = not self.fault or run.alive()
-            return Event(started=TaskRef(task=reply.task, attempt=reply.attempt)) if able else None
+            # The first member's node speaks for all, so that they all learn its address in time.
+            return self._started(run) if able and 0 in run.members else None
         if run.alive():
             return None
-        results = run.results()
-        if len(results) < len(run.members):
-            if reply.state == State.RUNNING or not (results or reply.state == State.STOPPING):
-                return None  # Members are yet to be launched.
-            results.append(Finish.STOPPED)
-        result = next(r for r in (Finish.FAILED, Finish.STOPPED, Finish.SUCCEEDED) if r in results)
-        return Event(
-            finish=Finish(task=reply.task, attempt=reply.attempt, result=result, node=self._node)
-        )
+        ended, state = run.ended(), run.reply.state
+        if len(ended) < len(run.members) and (
+            state == State.RUNNING or not (ended or state == State.STOPPING)
+        ):
+            return None  # Members are yet to be launched.
+        return Event(finish=run.finish())
+
+    def _started(self, run: Run) -> Event | None:
+        if not run.offered:
+            promised = {port for other in self._runs.values() for port in other.ports}
+            free = free_ports(self._means.ports, promised)
+            wants_own = run.reply.request.port
+            master, own = next(free, 0), next(free, 0) if wants_own else 0
+            if not master or (wants_own and not own):
+                self._warn_once("no port is free, so tasks wait to start; see --ports")
+                return None
+            run.offered = Endpoint(host=self._means.address, masterPort=master, port=own)
+        report = TaskRef(task=run.reply.task, attempt=run.reply.attempt, endpoint=run.offered)
+        return Event(started=report)
 
     def _launch(self, run: Run, cuda_names: Mapping[int, str]) -> None:
-        reply = run.reply
         for rank, member in run.members.items():
             if member.launched:
                 continue
-            cards = (cuda_names.get(index, str(index)) for index in reply.placements[rank].gpus)
-            env = {
-                "CUDA_DEVICE_ORDER": "PCI_BUS_ID",  # This is the order of nvidia-smi's indexes.
-                "CUDA_VISIBLE_DEVICES": ",".join(cards),
-                "RANK": str(rank),
-                "WORLD_SIZE": str(len(reply.placements)),
-                "MASTER_ADDR": reply.name,
-                "RACKFIT_TASK": reply.task,
-                "RACKFIT_ATTEMPT": str(reply.attempt),
-            }
-            if reply.HasField("element"):
-                index = str(reply.element.index)
-                env |= {"RACKFIT_ARRAY_NAME": reply.element.array, "RACKFIT_ARRAY_INDEX": index}
-                env["SLURM_ARRAY_TASK_ID"] = index  # For scripts that were written for Slurm.
-            member.launch(reply.request.command, env, self._env)
-            output = str(member.folder / "output")
-            log.info("launched", task=reply.task, attempt=reply.attempt, rank=rank, output=output)
+            if os.geteuid() == 0 and not run.identity:
+                self._warn_once(
+                    "the pool has identity off, so tasks run as this agent's user: root"
+                )
+            self.folders.make(member.folder, run.label, for_other_user=runs_as_its_user(run))
+            member.launch(order_for(run, rank, self._means, cuda_names), self.spawner)
+            task, attempt, _ = run.label
+            log.info(
+                "launched",
+                task=task,
+                attempt=attempt,
+                rank=rank,
+                output=str(member.folder / "output"),
+            )
+
+    def _warn_once(self, message: str) -> None:
+        if message not in self._warned:
+            self._warned.add(message)
+            log.warning(message)
 
     def save(self) -> None:
-        runs = [
-            {
-                "folder": run.folder.name,
-                "reply": json_format.MessageToDict(run.reply),
-                "over": run in self._dying,
-            }
-            for run in (*self._dying, *self._runs.values())
-        ]
+        runs = [run.stored | {"over": True} for run in self._dying]
+        runs += (run.stored | {"over": False} for run in self._runs.values())
         record = {
             "format": FORMAT,
-            "of": [self._pool, self._node],
+            "of": [self._pool, self.node],
             "offset": self.offset,
             "runs": runs,
         }
@@ -200,12 +220,17 @@ class Executor:
 
     def _load(self, path: Path) -> None:
         record = json.loads(path.read_text())
-        if record["format"] > FORMAT or record["of"] != [self._pool, self._node]:
+        if record["format"] > FORMAT or record["of"] != [self._pool, self.node]:
             raise RackfitError(f"{self._folder} is another node's or pool's, or a later release's.")
         self.offset = record["offset"]
         for stored in record["runs"]:
             reply = json_format.ParseDict(stored["reply"], ServerReply())
-            run = Run(self._folder / "tasks" / stored["folder"], reply, self._node)
+            run = Run(
+                self.folders.root / stored["folder"],
+                reply,
+                self.node,
+                identity=stored.get("identity", False),
+            )
             if stored["over"]:
                 self._dying.append(run)
             else:

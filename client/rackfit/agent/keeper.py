@@ -1,20 +1,29 @@
 """Runs one member's command and records how it ended, whether or not the agent is still there.
 
-It is started in the member's folder, holding the lock that shows it to be alive.
+It is forked in the member's folder, holding the lock that shows it to be alive. It stays outside
+the member's cgroup, so that it is neither frozen nor killed with the task.
 """
 
-import ctypes
 import json
 import os
+import resource
+import select
 import signal
-import subprocess
 import sys
-from collections.abc import Callable, Iterable
+import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Final
 
 import psutil
+
+from rackfit.agent.cgroups import Cgroup
+from rackfit.agent.containers import ENGINE_FAILED
+from rackfit.agent.disk import write_whole
+from rackfit.agent.order import Ending, Order
+from rackfit.agent.output_files import OutputWriter
+from rackfit.agent.processes import descendants, prctl, signal_all
+from rackfit.agent.starting import CannotStartError, start, tell_engine
 
 # The signal that the agent sends to the keeper, and the one that the command's group then gets.
 RELAYED: Final = {
@@ -23,88 +32,97 @@ RELAYED: Final = {
     signal.SIGUSR2: signal.SIGSTOP,
     signal.SIGCONT: signal.SIGCONT,
 }
-_CANNOT_RUN: Final = 127
 _PR_SET_CHILD_SUBREAPER: Final = 36
-_MAX_ROUNDS: Final = 20
 _EXIT_TIMEOUT_S: Final = 10  # A killed process can take seconds to give back a card's memory.
+_READ_BYTES: Final = 1 << 20  # More than a pipe holds.
+_RUSAGE_UNIT: Final = 1 if sys.platform == "darwin" else 1024
 
 
-def prctl(option: int, value: int) -> None:
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0)))
-
-
-def draft_of(path: Path) -> Path:
-    return path.with_name(f"{path.name}.new")
-
-
-def write_whole(path: Path, text: str) -> None:
-    """The file is there in full or not at all, even after a crash of the host."""
-    # A draft that exists is overwritten in place, which works on a full disk too.
-    with os.fdopen(os.open(draft_of(path), os.O_WRONLY | os.O_CREAT, 0o666), "w") as file:
-        file.write(text)
-        file.truncate()
-        os.fsync(file.fileno())
-    draft_of(path).replace(path)
-    folder = os.open(path.parent, os.O_RDONLY)
-    os.fsync(folder)
-    os.close(folder)
-
-
-def descendants(pid: int) -> list[psutil.Process]:
-    with suppress(psutil.Error):
-        return psutil.Process(pid).children(recursive=True)
-    return []
-
-
-def signal_each(processes: Iterable[psutil.Process], number: signal.Signals) -> None:
-    for process in processes:
-        with suppress(psutil.Error):
-            process.send_signal(number)
-
-
-def signal_all(find: Callable[[], Iterable[psutil.Process]], number: signal.Signals) -> None:
-    """It looks again until it finds nothing new, since a process may fork before its signal."""
-    signalled: set[psutil.Process] = set()
-    for _ in range(_MAX_ROUNDS):
-        if not (fresh := set(find()) - signalled):
-            return
-        signal_each(fresh, number)
-        signalled |= fresh
-
-
-def keep() -> None:
-    order = json.loads(Path("order.json").read_text())
+def keep(folder: Path) -> None:
+    order = Order.load(folder / "order.json")
+    output = OutputWriter(folder, order.max_output)
     # An orphan now becomes the keeper's child, so even a daemon stays among its descendants.
     prctl(_PR_SET_CHILD_SUBREAPER, 1)
+    signals, signalling = os.pipe()
+    printed, printing = os.pipe()
+    for each in signalling, printed:
+        os.set_blocking(each, False)
     try:
-        child = subprocess.Popen(
-            order["command"], env=os.environ | order["env"], cwd="work", process_group=0
-        )
-    except (OSError, ValueError) as error:
-        print(f"rackfit agent: the command cannot be run: {error}", file=sys.stderr)
-        write_whole(Path("exit"), json.dumps({"status": _CANNOT_RUN, "told_to_stop": False}))
-        return
+        child = start(order, folder, printing)
+    except CannotStartError as error:
+        _copy(printed, output)
+        output.write(f"rackfit: {error.cause}\n".encode(errors="replace"))
+        ending = Ending(error.code, cause=error.cause, time_ns=time.time_ns())
+    else:
+        signal.set_wakeup_fd(signalling)
+        for number in *RELAYED, signal.SIGCHLD:
+            signal.signal(number, lambda *_: None)
+        pids = json.dumps({"keeper": os.getpid(), "group": child})
+        write_whole(folder / "pids", pids, durable=False)
+        ending = _attend(order, child, signals, printed, output)
+        _sweep_up(order, child)
+        _copy(printed, output)
+        _add_use_and_cause(order, ending)
+    if order.cgroup:
+        Cgroup(Path(order.cgroup)).remove()
+    ending.printed = output.printed
+    ending.save(folder / "exit")
+
+
+def _attend(order: Order, child: int, signals: int, printed: int, output: OutputWriter) -> Ending:
+    """Copies its output and passes signals on, until the command ends."""
     told_to_stop = False
-
-    def relay(number: int, _frame: object) -> None:
-        nonlocal told_to_stop
-        told_to_stop |= number in (signal.SIGTERM, signal.SIGUSR1)
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(child.pid, RELAYED[signal.Signals(number)])
-
-    for number in RELAYED:
-        signal.signal(number, relay)
-    write_whole(Path("pids"), json.dumps({"keeper": os.getpid(), "group": child.pid}))
-    while (ended := os.wait())[0] != child.pid:
-        pass  # That was one of the orphans.
-    ending = {"status": os.waitstatus_to_exitcode(ended[1]), "told_to_stop": told_to_stop}
-    # What it left running would hold CPUs and cards that are about to be given to another.
-    relay(signal.SIGUSR1, None)
-    signal_all(lambda: descendants(os.getpid()), signal.SIGKILL)
-    psutil.wait_procs(descendants(os.getpid()), _EXIT_TIMEOUT_S)
-    write_whole(Path("exit"), json.dumps(ending))
+    while (status := _reap(child)) is None:
+        ready, _, _ = select.select([signals, printed], [], [])
+        _copy(printed, output)
+        for number in os.read(signals, _READ_BYTES) if signals in ready else ():
+            if relayed := RELAYED.get(signal.Signals(number)):
+                told_to_stop |= relayed in (signal.SIGTERM, signal.SIGKILL)
+                _signal_group(child, relayed)
+                if relayed != signal.SIGKILL:
+                    tell_engine(order, relayed)
+    return Ending(status, told_to_stop, time_ns=time.time_ns())
 
 
-if __name__ == "__main__":
-    keep()
+def _reap(child: int) -> int | None:
+    """The command's status, once it has ended. The other children are orphans."""
+    while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+        if ended[0] == child:
+            return os.waitstatus_to_exitcode(ended[1])
+    return None
+
+
+def _copy(printed: int, output: OutputWriter) -> None:
+    with suppress(BlockingIOError):
+        output.write(os.read(printed, _READ_BYTES))
+
+
+def _signal_group(child: int, number: signal.Signals) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(child, number)
+
+
+def _sweep_up(order: Order, child: int) -> None:
+    """What it left running would hold CPUs and cards that are about to be given to another."""
+    _signal_group(child, signal.SIGKILL)
+    if order.cgroup:
+        Cgroup(Path(order.cgroup)).kill()
+    with suppress(ChildProcessError):  # With no child left, the search of /proc is spared.
+        os.waitpid(-1, os.WNOHANG)
+        signal_all(lambda: descendants(os.getpid()), signal.SIGKILL)
+        psutil.wait_procs(descendants(os.getpid()), _EXIT_TIMEOUT_S)
+    tell_engine(order, signal.SIGKILL)
+
+
+def _add_use_and_cause(order: Order, ending: Ending) -> None:
+    cgroup = Cgroup(Path(order.cgroup)) if order.cgroup else None
+    if not (order.image and order.engine == "docker"):  # There, only the client was ours.
+        used = resource.getrusage(resource.RUSAGE_CHILDREN)
+        ending.peak_memory = (cgroup and cgroup.peak_memory) or used.ru_maxrss * _RUSAGE_UNIT
+        ending.cpu_ms = (cgroup and cgroup.cpu_ms) or round((used.ru_utime + used.ru_stime) * 1000)
+    if ending.status and cgroup and cgroup.ran_out_of_memory:
+        ending.cause = "out of memory"
+    elif ending.status == -signal.SIGKILL and not (ending.told_to_stop or cgroup):
+        ending.cause = "rackfit did not send it, so the host may have run out of memory"
+    elif order.image and ending.status == ENGINE_FAILED[order.engine]:
+        ending.cause = f"{order.engine} may have failed to start the container; see its output"

@@ -22,12 +22,14 @@ from rackfit.cli import (
     agent,
     controls,
     fleet,
+    history,
     identity,
     importing,
     logs,
     looking,
     node_controls,
     qos,
+    running,
     services,
     submit,
     whatif,
@@ -47,8 +49,16 @@ GROUPS: Final[dict[str, dict[str, tuple[Any, *tuple[str, ...]]]]] = {
             "submit sweep --array 0-199%10 --retries 2 --gpus 1 -- python trial.py",
             "submit report --after sweep:ended --cpus 1",
             "submit job.sbatch",
+            "submit --script train.sh --image python:3.12 -- --epochs 3",
             "submit -f tasks.yaml --qos research --json",
         ),
+        "run": (
+            running.run,
+            "run --gpus 1 --env LR=0.01 -- python3 train.py",
+            "run --members 4 --gpus 8 -- torchrun train.py",
+            "run --port -- sh -c 'jupyter lab --ip 0.0.0.0 --port $PORT'",
+        ),
+        "logs": (running.logs, "logs -f train", "logs train --member 3 --attempt 1 --tail 4Ki"),
         "status": (controls.status, "status train", "status train --watch --json"),
         "why": (why.why, "why train", "why train --at 2026-03-02T09:00Z"),
         "cancel": (
@@ -65,6 +75,11 @@ GROUPS: Final[dict[str, dict[str, tuple[Any, *tuple[str, ...]]]]] = {
             looking.queue,
             "queue --user vision --only waiting --start",
             "queue train --json",
+        ),
+        "history": (
+            history.history,
+            "history --user ann --state failed --since 7d",
+            "history --account vision --csv",
         ),
     },
     "The fleet and its quotas": {
@@ -213,5 +228,5 @@ for panel, commands in GROUPS.items():
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name, rich_help_panel=panel, epilog=epilog)
         else:
-            parser = submit.TakesCommand if command is submit.submit else None
+            parser = submit.TakesCommand if command in (submit.submit, running.run) else None
             app.command(name, cls=parser, rich_help_panel=panel, epilog=epilog)(command)

@@ -15,9 +15,11 @@ from rackfit.cli.options import (
     with_cluster,
     with_options,
 )
+from rackfit.errors import TaskError
 from rackfit.plumbing.terminal import say
 from rackfit.views.reply_text import one_line
-from rackfit_proto import Event, Outcome, ServerReply, State
+from rackfit_proto import Attempt, Event, Outcome, ServerReply, State, TaskRef
+from rackfit_proto.states import ENDED
 
 if TYPE_CHECKING:
     from rackfit_bus.kafka.clients import Cluster
@@ -91,19 +93,47 @@ def status(
     as_json: AsJson = False,
     timeout: Timeout = 60,
 ) -> None:
-    """Show tasks; for one that waits, its place in the queue and its expected start."""
+    """Show tasks: where each is or was, and for one that waits its place and expected start."""
     from rackfit.client import AsyncClient
-    from rackfit.formats.eventlog import json_line
+    from rackfit.live.attempts import attempt_in, with_forgotten
+    from rackfit.views.status import print_statuses, status_json
+
+    attempts: dict[str, Attempt] = {}
+
+    def print_line(reply: ServerReply) -> None:
+        attempt = attempts[reply.task] = attempt_in(reply, attempts.get(reply.task))
+        say(status_json(reply, attempt) if as_json else one_line(reply))
 
     async def follow() -> None:
         async with AsyncClient._on(cluster, pool, timeout) as client:
-            async for reply in client.watch(*tasks):
-                say(json_line(reply) if as_json else one_line(reply))
+            names = list(tasks)
+            while names:
+                try:
+                    async for reply in client.watch(*names):
+                        print_line(reply)
+                    return
+                except TaskError as error:  # The pool may have forgotten it.
+                    print_line(await client.status(error.reply.task))
+                    names = [
+                        name
+                        for name in names
+                        if name not in attempts or attempts[name].state not in ENDED
+                    ]
 
     if watch:
         with_kafka(cluster, follow())
+        return
+    events = [Event(status=TaskRef(task=name)) for name in tasks]
+    replies = [outcome.reply for outcome in send_events(events, cluster, pool, timeout)]
+    if any(reply.state == State.UNKNOWN for reply in replies):
+        replies = with_kafka(cluster, with_forgotten(cluster, pool, replies))
+    if as_json:
+        for reply in replies:
+            print(status_json(reply, attempt_in(reply)))
     else:
-        _act("status", tasks, cluster, pool, as_json, timeout)
+        print_statuses(replies)
+    if any(reply.state == State.UNKNOWN for reply in replies):
+        raise typer.Exit(Status.BAD_INPUT)
 
 
 def _act(
@@ -132,7 +162,7 @@ def show_replies(replies: Sequence[ServerReply], as_json: bool) -> None:
     if as_json:
         print(*map(json_line, replies), sep="\n")
     else:
-        print_replies(replies, outlook=any(reply.queuePosition for reply in replies))
+        print_replies(replies)
 
 
 def send_events(

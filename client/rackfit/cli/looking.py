@@ -59,7 +59,7 @@ def queue(
     selection = Selection(" ".join(words or ()), user, qos, node, waiting, account)
     tasks = TaskList(view_of(cluster, pool))
     rows, matches = tasks.page(
-        selection, 0, _size(limit, as_json), folded=not (elements or as_json)
+        selection, 0, rows_to_show(limit, as_json), folded=not (elements or as_json)
     )
     if start:
         rows, complete = tasks.with_starts(rows)
@@ -68,7 +68,8 @@ def queue(
             * (not complete)
         )
     if as_json:
-        _print_json(rows)
+        for row in rows:
+            print(json.dumps(tasks.as_json(row)))
     elif rows:
         show(task_table(rows, starts=start))
         _note_rest(matches - len(rows))
@@ -92,7 +93,7 @@ def nodes(
     fleet = view_of(cluster, pool).fleet.rows()
     names = find_nodes(traits_of(fleet), words or ()).names
     matches = [row for row in fleet if row.name in names]
-    rows = matches[: _size(limit, as_json)]
+    rows = matches[: rows_to_show(limit, as_json)]
     if as_json:
         _print_json(rows)
     elif rows:
@@ -273,7 +274,7 @@ def view_of(cluster: "Cluster", name: str) -> "View":
     return pool
 
 
-def _size(limit: int | None, as_json: bool) -> int | None:
+def rows_to_show(limit: int | None, as_json: bool) -> int | None:
     return (_TABLE_ROWS if limit is None and not as_json else limit) or None
 
 

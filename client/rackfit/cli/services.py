@@ -63,6 +63,12 @@ class GrpcOptions:
         return Listener(self.grpc, self.grpc_cert, self.grpc_key, tokens)
 
 
+KeepHistory = Annotated[
+    float | None,
+    duration("--keep-history", "Keep ended attempts for so long; at first 400d.", 3600),
+]
+
+
 @with_pool_options
 @with_trust
 def up(
@@ -77,6 +83,7 @@ def up(
         int | None, option("--web-port", "The page's; 28080 if that is free.", min=0, max=65535)
     ] = None,
     broker_only: Annotated[bool, option("--broker-only", "Start neither service.")] = False,
+    keep_history: KeepHistory = None,
     pool: PoolName = "default",
 ) -> None:
     """Run a real Kafka broker, both services and the page on 127.0.0.1, until interrupted."""
@@ -95,7 +102,8 @@ def up(
             public, advice = own_key(folder, trust.identity_audience)
             trust = dataclasses.replace(trust, identity_key=[public])
         placer = [f"--pool={pool}", *flags_of(options), *flags_of(trust)]
-        services = Services(placer, flags_of(trust), settings, trust.verifier(), advice)
+        qos = [*flags_of(trust), *[f"--keep-history={keep_history}"] * bool(keep_history)]
+        services = Services(placer, qos, settings, trust.verifier(), advice)
     asyncio.run(run_stack(folder, Ports(port, grpc_port, web_port), topics, services))
 
 
@@ -124,6 +132,7 @@ def serve(
         option("--metrics", "Serve /metrics, /healthz and /readyz here.", metavar="[HOST:]PORT"),
     ] = None,
     log_level: Annotated[Level, option("--log-level", "info logs each reply.")] = Level.info,
+    keep_history: KeepHistory = None,
 ) -> None:
     """Run one service. The QoS service serves every pool, and has no pool settings."""
     import asyncio
@@ -154,7 +163,7 @@ def serve(
         from rackfit_qos.gateway import QosGateway
         from rackfit_qos.service import qos_service
 
-        service, labels = qos_service(cluster.qos, verifier), {"service": role.value}
+        service, labels = qos_service(cluster.qos, verifier, keep_history), {"service": role.value}
         gateway = QosGateway(cluster, listener)
     configure_logs(log_level, **labels)
     if verifier:

@@ -1,7 +1,9 @@
 """`rackfit submit`."""
 
+import contextlib
 import dataclasses
 import json
+import os
 import uuid
 from itertools import islice
 from pathlib import Path
@@ -85,6 +87,27 @@ class TaskOptions:
     nice: Annotated[Text, _field("--nice", "Higher waits behind lower; 0 by default.", "N")] = None
     reservation: Annotated[Text, _field("--reservation", "Run within this one.", "NAME")] = None
     annotation: Annotated[Texts, _field("--annotation", "Volcano's, say.", "KEY=VALUE")] = None
+    env: Annotated[
+        Texts, _field("--env", "A variable, or NAME for your own value. Not secret.", "NAME=VALUE")
+    ] = None
+    chdir: Annotated[
+        Text, _field("--chdir", "Run there; by default here, if the host has this.", "DIR")
+    ] = None
+    script: Annotated[
+        Text,
+        _field("--script", "Send this along and run it; the command is its arguments.", "FILE"),
+    ] = None
+    image: Annotated[Text, _field("--image", "Run in a container of it.", "NAME")] = None
+    port: Annotated[bool | None, _field("--port", "Give it a free port, in $PORT.")] = None
+
+
+TaskName = Annotated[
+    str | None,
+    typer.Argument(
+        help="Made up if not given. Or a script, such as job.sh or job.sbatch.",
+        metavar="[NAME] [-- COMMAND...]",
+    ),
+]
 
 
 class TakesCommand(TyperCommand):
@@ -105,13 +128,7 @@ def submit(
     context: typer.Context,
     cluster: "Cluster",
     fields: TaskOptions,
-    name: Annotated[
-        str | None,
-        typer.Argument(
-            help="Made up if not given. Or a Slurm script, such as job.sbatch.",
-            metavar="[NAME] [-- COMMAND...]",
-        ),
-    ] = None,
+    name: TaskName = None,
     file: Annotated[
         Path | None,
         typer.Option(
@@ -136,12 +153,9 @@ def submit(
     """Submit a task, or a file of them. Submitting the same one again books nothing twice."""
     from rackfit.client import AsyncClient
 
-    if context.args:
-        raise InvalidInputError(f"Put -- before a command, such as {quoted(context.args[0])}.")
     if wait_timeout is not None and not (wait or wait_end):
         raise InvalidInputError("--wait-timeout needs --wait or --wait-end.")
-    given = {**dataclasses.asdict(fields), "command": context.meta["command"] or None}
-    tasks = _tasks(name, file, given)
+    tasks = tasks_given(context, fields, name, file)
     if dry_run:
         _try(tasks, cluster, pool, as_json, timeout)
         return
@@ -165,6 +179,21 @@ def submit(
         raise typer.Exit(Status.TASK_FAILED)
 
 
+def tasks_given(
+    context: typer.Context, fields: TaskOptions, name: str | None, file: Path | None = None
+) -> list[Task]:
+    if context.args:
+        raise InvalidInputError(f"Put -- before a command, such as {quoted(context.args[0])}.")
+    flags = {**dataclasses.asdict(fields), "command": context.meta["command"] or None}
+    tasks = _tasks(name, file, flags)
+    for task in tasks:
+        if (task.command or task.image) and not task.workDir:
+            # The directory may have been deleted, or have a name that is not UTF-8.
+            with contextlib.suppress(OSError, ValueError):
+                task.submitDir = str(Path.cwd())
+    return tasks
+
+
 def _tasks(name: str | None, file: Path | None, flags: dict[str, Any]) -> list[Task]:
     from rackfit.formats.sbatch import read_script
     from rackfit.formats.task_fields import task_from
@@ -176,6 +205,8 @@ def _tasks(name: str | None, file: Path | None, flags: dict[str, Any]) -> list[T
     if name and not file and _is_script(Path(name), by_its_text=False):
         file = Path(name)
         name = None
+    elif name and not (file or flags["script"] or flags["command"]) and _is_program(Path(name)):
+        flags, name = {**flags, "script": name}, f"{Path(name).stem}-{uuid.uuid4().hex[:8]}"
     flags = {**flags, "name": name}
     if file and _is_script(file, by_its_text=True):
         fields, left_out = read_script(file)
@@ -201,6 +232,11 @@ def _tasks(name: str | None, file: Path | None, flags: dict[str, Any]) -> list[T
         except InvalidInputError as error:
             raise InvalidInputError(f"{file}, task {number}: {error}") from None
     return in_dependency_order(tasks.values())
+
+
+def _is_program(path: Path) -> bool:
+    """A task may be named after a program, so this too goes by what only a script is called."""
+    return path.suffix.lower() in (".sh", ".py") and os.path.isfile(path)  # noqa: PTH113
 
 
 def _is_script(path: Path, *, by_its_text: bool) -> bool:

@@ -9,10 +9,14 @@ import os
 import sys
 from typing import Any, Final
 
-# The shared variables are for `submit`. Here they would hide rows, or choose whom to act on.
+# The shared variables are for other commands. Here they would hide rows, or do what was not meant.
 _FILTERS: Final = {
     "queue": ("--user", "--qos", "--account", "--node", "--start"),
     "usage": ("--user", "--qos", "--account"),
+    "history": ("--user", "--qos", "--account", "--state"),
+    "logs": ("--attempt",),  # An agent gives each task RACKFIT_ATTEMPT.
+    # RACKFIT_PORT is `up`'s, and RACKFIT_ENV may well be a site's own.
+    **dict.fromkeys(("submit", "run"), ("--port", "--env")),
     "accounts": ("--members",),
     "audit": ("--user", "--task"),  # An agent gives each task RACKFIT_TASK.
     "token": ("--node",),
@@ -24,6 +28,7 @@ _FILTERS: Final = {
 _BORROWED: Final = {
     "agent": ("--node", "--label", "--cpus", "--memory", "--interval", "--dir"),
     "import": ("--node", "--cpus", "--memory"),
+    "history": ("--since", "--until"),
     "usage": ("--pool", "--since", "--until"),
     "whatif": ("--policy", "--pipego-config", "--safe", "--fair-share"),
 }

@@ -25,7 +25,7 @@ _SHORT: Final = {
 }  # fmt: skip
 _RENAMED: Final = {
     "account": "account", "array": "array", "job-name": "name", "qos": "qos",
-    "reservation": "reservation", "time": "time-limit",
+    "reservation": "reservation", "time": "time-limit", "chdir": "chdir",
 }  # fmt: skip
 _COUNTS: Final = ("ntasks", "ntasks-per-node", "cpus-per-task", "cpus-per-gpu")
 _SIZES: Final = ("mem", "mem-per-cpu", "mem-per-gpu", "tmp")
@@ -119,6 +119,7 @@ class _Job:
             "begin": lambda _, v: self._fields.update(begin=_begin(v)),
             "dependency": self._dependency,
             "nodelist": self._node,
+            "export": self._export,
         }
         if option not in readers:
             raise _NoEquivalentError
@@ -190,6 +191,13 @@ class _Job:
                     "afternotok and afterany, with tasks' names, and all must hold."
                 )
         self._fields["after"] = value
+
+    def _export(self, _: str, value: str) -> None:
+        """ALL would publish the submitter's secrets to the whole pool."""
+        names = value.split(",")
+        self._fields["env"] = [each for each in names if each.upper() not in ("ALL", "NONE", "NIL")]
+        if value.upper() == "ALL":
+            raise _NoEquivalentError
 
     def _node(self, _: str, value: str) -> None:
         if len(names := expand(value)) != 1:

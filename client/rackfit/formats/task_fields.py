@@ -2,15 +2,21 @@
 
 import getpass
 import math
+import os
 import re
 import shlex
 from collections.abc import Callable, Mapping
 from fractions import Fraction
+from itertools import dropwhile
+from pathlib import Path
 from typing import Any, Final
 
 from rackfit.formats import workflow_fields
+from rackfit.plumbing.files import read_lines
+from rackfit.plumbing.secrets import SECRET_VARIABLES
 from rackfit_proto import Task
 from rackfit_proto import slurm_values as values
+from rackfit_proto.bounds import MAX_TASK_BYTES
 from rackfit_proto.errors import InvalidInputError, quoted
 from rackfit_proto.host_ranges import expand
 from rackfit_proto.units import MIB, MILLI, ceil_div, quantity
@@ -60,6 +66,13 @@ def size(value: Any) -> int:
     return math.ceil(quantity("It", _text(value)))
 
 
+def named_size(flag: str, text: str) -> int:
+    try:
+        return size(text)
+    except InvalidInputError as error:
+        raise InvalidInputError(f"{flag}: {error}") from None
+
+
 def _mib(value: Any) -> int:
     return ceil_div(size(value), MIB)
 
@@ -102,6 +115,37 @@ def _cards(value: Any) -> dict[str, int]:
     return {"count": int(cards)} if cards.denominator == 1 else {"milli": milli(value)}
 
 
+def _variables(value: Any) -> dict[str, str]:
+    """A name alone takes the submitter's own value."""
+    if isinstance(value, Mapping):
+        return pairs(value)
+    given = [_text(each) for each in (value if isinstance(value, list | tuple) else [value])]
+    for name in given:
+        if "=" not in name and name not in os.environ:
+            raise InvalidInputError(f"{quoted(name)} is not set here; give NAME=VALUE.")
+        if name in SECRET_VARIABLES:
+            raise InvalidInputError(f"{name} is a secret, and all in the pool can read a task.")
+    return pairs([each if "=" in each else f"{each}={os.environ[each]}" for each in given])
+
+
+def _directory(value: Any) -> str:
+    """It need not exist here. Links are kept as they are, since they may differ on a node."""
+    return os.path.normpath(Path(os.path.expanduser(_text(value))).absolute())  # noqa: PTH111
+
+
+def _script(value: Any) -> dict[str, Any]:
+    """The file's text goes with the task, as it now is."""
+    lines = read_lines(path := Path(_text(value)), MAX_TASK_BYTES)
+    lines = list(dropwhile(lambda line: not line.strip(), lines))
+    if not lines:
+        raise InvalidInputError(f"{path} is empty.")
+    if any("\0" in line for line in lines):
+        raise InvalidInputError(f"{path} is not text. To run a program, put -- before it.")
+    if not lines[0].startswith("#!"):
+        lines.insert(0, "#!/usr/bin/env python3" if path.suffix.lower() == ".py" else "#!/bin/sh")
+    return {"script": "".join(f"{line}\n" for line in lines), "command": [path.name]}
+
+
 # Each entry turns a field's value into the part of a `Task` that it sets.
 _FIELDS: Final[dict[str, Callable[[Any], dict[str, Any]]]] = {
     "name": lambda v: {"name": _text(v)},
@@ -133,6 +177,11 @@ _FIELDS: Final[dict[str, Callable[[Any], dict[str, Any]]]] = {
     "retry-delay": lambda v: {"retryDelaySeconds": _seconds(v)},
     "nice": lambda v: {"nice": _signed(v)},
     "reservation": lambda v: {"reservation": _text(v)},
+    "env": lambda v: {"env": _variables(v)},
+    "chdir": lambda v: {"workDir": _directory(v)},
+    "image": lambda v: {"image": _text(v)},
+    "port": lambda v: {"port": switch(v)},
+    "script": _script,
     "command": lambda v: {"command": _words(v)},
 }
 
@@ -169,7 +218,8 @@ def task_from(*layers: Mapping[str, Any]) -> Task:
     if filters and not chosen.keys() & {"gpus", "gpu-memory", "resource"}:
         raise InvalidInputError(f"{filters[0]} needs an amount: give gpus or gpu-memory too.")
     task = Task()
-    for name, value in chosen.items():
+    # A script's name goes before the command's words, which are its arguments.
+    for name, value in sorted(chosen.items(), key=lambda field: field[0] != "script"):
         try:
             task.MergeFrom(Task(**_FIELDS[name](value)))
         except (InvalidInputError, ValueError) as error:

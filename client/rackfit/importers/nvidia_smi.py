@@ -3,7 +3,7 @@
 import csv
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Final, NamedTuple
 
 from rackfit.importers.listing import Imported, Listing
@@ -15,6 +15,7 @@ from rackfit_proto.gpu_models import model_name
 from rackfit_proto.units import INT64_MAX, MILLI, quantity
 
 FIELDS: Final = ("index", "uuid", "name", "memory.total", "mig.mode.current")
+ECC_ERRORS: Final = "ecc.errors.uncorrected.volatile.total"
 COMMAND: Final = f"`nvidia-smi --query-gpu={','.join(FIELDS)} --format=csv`"
 _ADVICE: Final = f"{COMMAND} gives all that is needed."
 _MAX_LINE_CHARS: Final = 20_000
@@ -34,6 +35,7 @@ class Cards(NamedTuple):
     node: Node  # It has only the cards, with a note of those that must not be given out.
     uuids: dict[int, str]
     warnings: list[str]
+    withheld: Mapping[int, str] = {}  # Why each of those is not.
 
 
 def read(listing: Listing) -> Imported | None:
@@ -62,20 +64,21 @@ def read_cards(listing: Listing) -> Cards | None:
     warnings: list[str] = []
     if not (rows := _csv_rows(listing, warnings)):
         return None
-    cards, node, withheld = _by_index(listing, rows, warnings), Node(), []
+    cards, node, withheld = _by_index(listing, rows, warnings), Node(), {}
     for index in range(max(cards, default=-1) + 1):
         card = cards.get(index, {})
         name, mib = card.get("name", ""), _mib(card.get("memory.total", ""))
         known = not name.startswith("[") and not _NOT_GIVEN.fullmatch(name)
         node.gpu.info.append(card_info("nvidia", name if known else "", mib))
         if reason := _why_unusable(card):
-            withheld.append(str(index))
+            withheld[index] = reason
             warnings.append(f"Card {index} is not given out: {reason}.")
     node.gpu.quantity.allocatable.string = str(len(node.gpu.info))
     if withheld:
-        node.annotations[keys.GPU_UNHEALTHY_IDS] = ",".join(withheld)
+        node.annotations[keys.GPU_UNHEALTHY_IDS] = ",".join(map(str, withheld))
     warnings.extend(_gaps(cards))
-    return Cards(node, {n: card["uuid"] for n, card in cards.items() if "uuid" in card}, warnings)
+    uuids = {n: card["uuid"] for n, card in cards.items() if "uuid" in card}
+    return Cards(node, uuids, warnings, withheld)
 
 
 def _mib(cell: str) -> int:
@@ -88,6 +91,8 @@ def _why_unusable(card: dict[str, str]) -> str | None:
     for field, value in card.items():
         if _FAULT.match(value) or field == "error":
             return f"its {field} is {quoted(value)}"
+    if re.fullmatch("0*[1-9][0-9]{0,18}", errors := card.get(ECC_ERRORS, "")):
+        return f"it has had {counted(int(errors), 'uncorrected memory error')} since its last reset"
     if card.get("mig.mode.current", "").lower() == "enabled":
         return "MIG is enabled on it, so no task can use it whole"
     if card.get("compute_mode", "").lower() == "prohibited":

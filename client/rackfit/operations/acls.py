@@ -45,8 +45,10 @@ def _needs(role: str, pool: PoolTopics, grpc: bool) -> Iterator[Acl]:
         yield from _topics([pool.replies] * grpc, [pool.requests] * grpc)
     elif role == "qos":
         yield from _service(qos_service(qos))
+        yield Acl("topic", qos.history.name, ("AlterConfigs",))  # For --keep-history.
         yield from _topics(
-            [pool.usage, *[qos.results, qos.catalogue, qos.accounts] * grpc], [qos.changes] * grpc
+            [pool.usage, pool.attempts, *[qos.results, qos.catalogue, qos.accounts] * grpc],
+            [qos.changes] * grpc,
         )
     else:
         yield from _client(role, pool, qos)
@@ -57,15 +59,27 @@ def _needs(role: str, pool: PoolTopics, grpc: bool) -> Iterator[Acl]:
 def _client(role: str, pool: PoolTopics, qos: QosTopics) -> Iterator[Acl]:
     seen = [pool.replies, pool.state, pool.journal, qos.catalogue, qos.accounts, qos.ledger]
     if role == "submitter":
-        yield from _topics([pool.replies], [pool.requests])
+        yield from _topics(
+            [pool.replies, pool.output, qos.history], [pool.requests, pool.output_requests]
+        )
     elif role == "executor":
-        yield from _topics([pool.replies], [pool.requests, pool.nodes])
+        yield from _topics(
+            [pool.replies, pool.output_requests], [pool.requests, pool.nodes, pool.output]
+        )
     elif role == "viewer":
-        yield from _topics(seen, [])
+        yield from _topics([*seen, qos.history], [])
     else:
         every = [*placer_service(pool, Settings()).topics, *qos_service(qos).topics]
         yield from _topics(
-            every, [pool.requests, pool.nodes, pool.controls, pool.reservations, qos.changes]
+            every,
+            [
+                pool.requests,
+                pool.nodes,
+                pool.controls,
+                pool.reservations,
+                pool.output_requests,
+                qos.changes,
+            ],
         )
         yield from (Acl("topic", topic.name, ("DescribeConfigs",)) for topic in every)
 

@@ -71,10 +71,16 @@ async def back_up(cluster: Cluster, path: Path, *, journal: bool) -> Counter[str
             with gzip.open(draft, "wt", compresslevel=6) as file:
                 opening = _Opening(rackfit="backup", format=FORMAT, pools=pools)
                 print(opening.model_dump_json(), file=file)
+
+                def write(record: Record) -> None:
+                    counts[record.topic] += 1
+                    print(_entry(cluster, record).model_dump_json(), file=file)
+
                 for service in _services(cluster, pools):
                     async for record in _stored_by(cluster, service, journal=journal):
-                        counts[record.topic] += 1
-                        print(_entry(cluster, record).model_dump_json(), file=file)
+                        write(record)
+                async for record in _history(cluster, pools):
+                    write(record)
                 print(_Closing(records=counts.total()).model_dump_json(), file=file)
             with draft.open("rb") as whole:
                 os.fsync(whole)
@@ -120,10 +126,39 @@ async def _stored_by(cluster: Cluster, service: Service, *, journal: bool) -> As
             yield record
     for name in (each.name for each in (*service.feeds, service.requests) if not each.compacted):
         if name == service.requests.name or name in offsets:  # An older placer lacks a topic.
-            end = await end_offset(cluster, name, committed=True)
-            async with open_reader(cluster, name, offsets.get(name), rewind=True) as undecided:
-                async for record in undecided.read_until(end):
+            async for record in _undecided(cluster, name, offsets):
+                yield record
+
+
+async def _history(cluster: Cluster, pools: list[str]) -> AsyncIterator[Record]:
+    """With the attempts that the QoS service has yet to copy there. It may do so meanwhile."""
+    history, pending = cluster.qos.history, dict[bytes | None, Record]()
+    state = await read_table(cluster, cluster.qos.state.name, wait=False)
+    stored = state.get(CHECKPOINT_KEY.encode())
+    offsets = stored.parse(Checkpoint).offsets if stored else {}
+    async with cluster.consumer() as probe:
+        present = await probe.topics()  # A service of an earlier release has none of these.
+    # Between the checkpoint and the pools' topics, so that no attempt is missed or kept twice.
+    end = await end_offset(cluster, history.name, committed=True) if history.name in present else 0
+    for name in sorted({cluster.pool(pool).attempts.name for pool in pools} & present):
+        async for record in _undecided(cluster, name, offsets):
+            pending[record.value] = record._replace(topic=history.name)
+    if end:
+        async with open_reader(cluster, history.name, rewind=True) as reader:
+            async for record in reader.read_until(end):
+                if record.offset < end and record.value not in pending:
                     yield record
+    for record in pending.values():
+        yield record
+
+
+async def _undecided(
+    cluster: Cluster, name: str, offsets: Mapping[str, int]
+) -> AsyncIterator[Record]:
+    end = await end_offset(cluster, name, committed=True)
+    async with open_reader(cluster, name, offsets.get(name), rewind=True) as reader:
+        async for record in reader.read_until(end):
+            yield record
 
 
 def read_backup(path: Path) -> tuple[list[str], dict[str, list[Outgoing]]]:

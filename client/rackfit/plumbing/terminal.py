@@ -17,6 +17,12 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
+def not_a_formula(name: str) -> str:
+    """For a cell of a CSV file, which a spreadsheet may open."""
+    text = printable(name)
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
 def say(*lines: str, file: TextIO | None = None) -> None:
     """Prints each argument as exactly one line, whatever it holds."""
     for line in lines:

@@ -1,10 +1,12 @@
 """Parts of a reply, for a person."""
 
+from collections.abc import Sequence
 from typing import Final
 
 from rich.text import Text
 
 from rackfit_proto import ServerReply, State
+from rackfit_proto.scheduler_pb2 import Endpoint, Placement
 
 _COLOURS: Final = {State.PLACED: "green", State.RUNNING: "green", State.QUEUED: "yellow"}
 _SHOWN_MEMBERS: Final = 4
@@ -18,9 +20,13 @@ def where(reply: ServerReply) -> str:
     if reply.counts:  # An array is nowhere, and its elements are many.
         by_state = sorted(reply.counts.items(), key=lambda each: State.Value(each[0]))
         return ", ".join(f"{count} {state.lower()}" for state, count in by_state)
+    return placements_text(reply.placements)
+
+
+def placements_text(placements: Sequence[Placement]) -> str:
     seats = [
         seat.node + (f" gpu {','.join(map(str, seat.gpus))}" if seat.gpus else "")
-        for seat in reply.placements
+        for seat in placements
     ]
     if len(seats) > _SHOWN_MEMBERS:
         seats[_SHOWN_MEMBERS:] = [f"{len(seats) - _SHOWN_MEMBERS} more"]
@@ -36,4 +42,20 @@ def why(reply: ServerReply) -> str:
 
 
 def one_line(reply: ServerReply) -> str:
-    return "  ".join(filter(None, (reply.task, State.Name(reply.state), where(reply), why(reply))))
+    address = address_text(reply.endpoint)
+    parts = (
+        reply.task,
+        State.Name(reply.state),
+        where(reply),
+        address and f"at {address}",
+        why(reply),
+    )
+    return "  ".join(filter(None, parts))
+
+
+def address_text(endpoint: Endpoint | None) -> str:
+    """Of a task that asked for a port."""
+    if not (endpoint and endpoint.port):
+        return ""
+    host = f"[{endpoint.host}]" if ":" in endpoint.host else endpoint.host
+    return f"{host}:{endpoint.port}"

@@ -46,14 +46,8 @@ class Report:
             print(printable(refusal))
 
 
-def print_replies(replies: Sequence[ServerReply], *, outlook: bool = False) -> None:
-    headings = "Task", "State", "Where", "Why", *(("Place", "Expected start") if outlook else ())
-    print_table(headings, ((*_row(reply), *_outlook(reply))[: len(headings)] for reply in replies))
-
-
-def _outlook(reply: ServerReply) -> tuple[str, str]:
-    start = reply.expectedStart.ToDatetime().isoformat(" ", "seconds") + " UTC"
-    return str(reply.queuePosition or ""), start if reply.HasField("expectedStart") else ""
+def print_replies(replies: Sequence[ServerReply]) -> None:
+    print_table(("Task", "State", "Where", "Why"), map(_row, replies))
 
 
 def _counts(counts: Counter[str]) -> str:

@@ -4,10 +4,12 @@ import time
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Final, NamedTuple
+from typing import Any, Final, NamedTuple
 
+from rackfit.live.attempts import attempt_in
 from rackfit.plumbing import periods
 from rackfit.views.reply_text import where
+from rackfit.views.task_json import task_json
 from rackfit_placer.core.view import Shape, View
 from rackfit_proto import State
 from rackfit_proto.host_ranges import expand
@@ -81,6 +83,12 @@ class TaskList:
         return [
             r._replace(start=texts.get(n or "")) for r, n in zip(rows, names, strict=True)
         ], complete
+
+    def as_json(self, row: TaskRow) -> dict[str, Any]:
+        """The row's own fields stand beside the shape that all commands share."""
+        reply = self._pool.reply(row.task)
+        reply.record.CopyFrom(self._pool.attempt_so_far(row.task))
+        return task_json(attempt_in(reply), time.time_ns(), reply.endpoint) | row._asdict()
 
     def _folded(self, first: TaskRow, indexes: list[int]) -> TaskRow:
         waiting = sum(index < self.waiting for index in indexes)

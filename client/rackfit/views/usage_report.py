@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from datetime import date, timedelta
 from typing import Final
 
-from rackfit.plumbing.terminal import print_table, printable
+from rackfit.plumbing.terminal import not_a_formula, print_table
 from rackfit_proto.units import MILLI, MINUTE_NS, decimal_text
 from rackfit_qos.core.ledger import Used
 
@@ -48,9 +48,4 @@ def print_usage_csv(by: Sequence[str], totals: Totals) -> None:
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow([*by, *_COLUMNS])
     for key, used in totals.items():
-        writer.writerow([*map(_not_a_formula, _names(key)), *_hours(used)])
-
-
-def _not_a_formula(name: str) -> str:
-    text = printable(name)
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+        writer.writerow([*map(not_a_formula, _names(key)), *_hours(used)])

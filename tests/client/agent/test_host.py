@@ -8,7 +8,7 @@ import pytest
 from google.protobuf.json_format import Parse
 from structlog.testing import capture_logs
 
-from rackfit.agent import host as host_module
+from rackfit.agent import cards as cards_module
 from rackfit.agent.host import Host
 from rackfit_placer.core.model.description import describe
 from rackfit_proto import Event
@@ -34,10 +34,10 @@ def read(tmp_path, monkeypatch):
         (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\n{script}")
         (tmp_path / "nvidia-smi").chmod(0o755)
         host = Host("n", {}, None, None)
-        monkeypatch.setattr(host_module, "log", host_module.structlog.get_logger())
+        monkeypatch.setattr(cards_module, "log", cards_module.structlog.get_logger())
         with capture_logs() as lines:
-            await host.read_cards()
-            await host.read_cards()
+            await host.cards.read()
+            await host.cards.read()
         return host, [line["problem"] for line in lines]
 
     return run
@@ -47,7 +47,7 @@ async def test_a_card_has_its_short_name_and_keeps_its_long_one(read):
     host, warnings = await read(f"printf '{HEADER}{row(0)}{row(1, '[N/A]', '[N/A]')}'")
     first = host.describe().gpu.info[0]
     assert (first.name, first.product) == ("h100", "NVIDIA H100 80GB HBM3")
-    assert (offered(host.describe()), host.cuda_names, warnings) == ([0, 1], {}, [])
+    assert (offered(host.describe()), host.cards.cuda_names, warnings) == ([0, 1], {}, [])
 
 
 @pytest.mark.parametrize(
@@ -67,7 +67,7 @@ async def test_a_card_has_its_short_name_and_keeps_its_long_one(read):
 async def test_a_bad_card_is_withheld_and_the_others_keep_their_indexes(read, line, cause):
     host, warnings = await read(f"printf '{HEADER}{row(0)}{line}{row(2)}'; exit 15")
     assert offered(host.describe()) == [0, 2]
-    assert host.cuda_names[2] == "GPU-2"
+    assert host.cards.cuda_names[2] == "GPU-2"
     assert sum("Card 1" in warning and cause in warning for warning in warnings) == 1
 
 
@@ -88,7 +88,7 @@ async def test_a_driver_older_than_mig_is_asked_without_it(read):
     [("echo Failed to initialize NVML; exit 18", "NVML"), ("exec sleep 60", "did not answer")],
 )
 async def test_a_failed_nvidia_smi_leaves_a_node_with_no_cards(read, monkeypatch, script, cause):
-    monkeypatch.setattr(host_module, "_QUERY_TIMEOUT_S", 0.1 if "sleep" in script else 60)
+    monkeypatch.setattr(cards_module, "_QUERY_TIMEOUT_S", 0.1 if "sleep" in script else 60)
     host, (warning,) = await read(script)
     assert (offered(host.describe()), cause in warning) == ([], True)
 

@@ -126,7 +126,7 @@ def test_a_task_that_cannot_be_recorded_is_neither_started_nor_lost(tmp_path):
     task.until(lambda: task.events)
     (tmp_path / "tasks").touch()  # Now the launch fails.
     task.become(State.RUNNING)
-    assert task.executor.fault == "Not a directory"
+    assert task.executor.fault == "File exists"
     (tmp_path / "tasks").unlink()
     assert (task.result(), task.executor.fault) == (Finish.SUCCEEDED, None)
 
@@ -168,7 +168,7 @@ def test_pass_env_refuses_a_password_or_a_value(cli, name):
     assert "hunter2" not in result.stderr
 
 
-@pytest.mark.parametrize("text", ["", "{}", "[]", '{"format": 2}'])
+@pytest.mark.parametrize("text", ["", "{}", "[]", '{"format": 3}'])
 def test_records_that_cannot_be_read_are_refused_and_kept(tmp_path, text):
     (tmp_path / "runs.json").write_text(text)
     with pytest.raises(RackfitError, match=str(tmp_path)):

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Final, NamedTuple
 
-from rackfit_proto import Account
+from rackfit_proto import Account, Attempt
 from rackfit_proto.accounts import pool_of
 from rackfit_proto.errors import InvalidInputError
 from rackfit_proto.units import DAY_NS
@@ -41,7 +41,7 @@ class AccountTree:
     def __init__(self, accounts: Iterable[Account]) -> None:
         self._parents = {(pool_of(a), a.name.lower()): a.parent.lower() for a in accounts}
 
-    def path_of(self, entry: Usage) -> list[str]:
+    def path_of(self, entry: Usage | Attempt) -> list[str]:
         """From its account upwards."""
         path = [entry.account]
         while (parent := self._parents.get((entry.pool, path[-1]))) and parent not in path:

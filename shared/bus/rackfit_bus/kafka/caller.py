@@ -104,12 +104,15 @@ class LastingCaller:
         self._open = AsyncExitStack()
         self._opening = asyncio.Lock()
 
-    async def call(self, request: Outgoing) -> Record:
+    async def connect(self) -> Caller:
         async with self._opening:
             if self._caller is None or self._caller.following.done():
                 await self.close()
                 self._caller = await self._open.enter_async_context(open_caller(*self._route))
-            caller = self._caller
+            return self._caller
+
+    async def call(self, request: Outgoing) -> Record:
+        caller = await self.connect()
         try:
             return await (await caller.send(request))
         except KAFKA_FAILURES as error:

@@ -25,8 +25,12 @@ class LostInputError(RackfitError):
 class TopicReader:
     """Each has a connection of its own, so that one topic's long poll never delays another's."""
 
-    def __init__(self, consumer: AIOKafkaConsumer, topic: str, offset: int) -> None:
+    def __init__(
+        self, consumer: AIOKafkaConsumer, topic: str, offset: int, key_part: bytes = b""
+    ) -> None:
+        """With `key_part`, it passes over the records whose keys do not hold that."""
         self.topic = topic
+        self._key_part = key_part
         self.fetched: deque[Record] = deque()
         self._consumer = consumer
         self._partition = TopicPartition(topic, 0)
@@ -82,9 +86,12 @@ class TopicReader:
                 f"{self.topic} no longer holds offset {self._position}, the next to be read: "
                 "retention deleted unread records, or the topic was made again."
             ) from None
+        records = batches.get(self._partition, ())
+        if part := self._key_part:
+            records = [each for each in records if each.key and part in each.key]
         self.fetched.extend(
             Record(each.key, each.value, each.headers, each.topic, each.offset, each.timestamp)
-            for each in batches.get(self._partition, ())
+            for each in records
         )
         self._position = await self._consumer.position(self._partition)
 
@@ -101,7 +108,12 @@ class TopicReader:
 
 @asynccontextmanager
 async def open_reader(
-    cluster: Cluster, topic: str, offset: int | None = None, *, rewind: bool = False
+    cluster: Cluster,
+    topic: str,
+    offset: int | None = None,
+    *,
+    rewind: bool = False,
+    key_part: bytes = b"",
 ) -> AsyncIterator[TopicReader]:
     """Read from `offset`, or else from the topic's first record."""
     partition = TopicPartition(topic, 0)
@@ -110,7 +122,7 @@ async def open_reader(
         if offset is None:
             offset = (await consumer.beginning_offsets([partition]))[partition]
         consumer.seek(partition, offset)
-        reader = TopicReader(consumer, topic, offset)
+        reader = TopicReader(consumer, topic, offset, key_part)
         try:
             yield reader
         finally:

@@ -1,0 +1,5 @@
+"""What every executor needs, whether it runs processes or pods.
+
+`variables` is what a member is told about itself. `output_server` hands a task's output to those
+whom the placer has granted it. `standing` holds the executor's token.
+"""
