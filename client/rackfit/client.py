@@ -330,6 +330,12 @@ class AsyncClient:
         """Its running tasks go on, and its waiting tasks stay."""
         await self._change(Event(removeAccount=AccountRef(name=name)))
 
+    async def _connect_early(self) -> None:
+        """For watching a task and reading its output. A failure comes again when that is tried."""
+        await asyncio.gather(
+            self._feed.start(), self._outputs.caller.connect(), return_exceptions=True
+        )
+
     def _logs(self, name: str, member: int = 0, tail: int | None = None) -> Logs:
         return Logs(self._outputs, self._pool.pool, name, member, tail, self._warn)
 

@@ -1,6 +1,7 @@
 """Linux's cgroup v2: one for each member, beneath one that is the agent's to use."""
 
 import os
+import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Final
@@ -72,8 +73,11 @@ class Cgroup:
         with suppress(OSError):  # Before Linux 5.14, the signals that are also sent must do.
             self._write("cgroup.kill", 1)
 
-    def remove(self) -> None:
-        """With any that the task made beneath it."""
+    def remove(self, wait_s: float = 0) -> None:
+        """With any that the task made beneath it. Killed processes take a moment to leave."""
+        give_up_at = time.monotonic() + wait_s
+        while self._number("cgroup.events", "populated") and time.monotonic() < give_up_at:
+            time.sleep(0.01)
         for folder, _, _ in os.walk(self._path, topdown=False):
             with suppress(OSError):
                 Path(folder).rmdir()

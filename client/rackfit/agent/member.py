@@ -76,7 +76,9 @@ class Member:
         processes = descendants(pids["keeper"])
         with suppress(ProcessLookupError):
             os.kill(pids["keeper"], _ASKED_BY[number])
-        if self._cgroup:
+        if self._cgroup and number == signal.SIGKILL:
+            self._cgroup.kill()
+        elif self._cgroup:
             self._cgroup.freeze(number == signal.SIGSTOP)
         # The keeper signals the command's group. This reaches those that have left the group.
         signal_each((p for p in processes if not _is_in(p, pids["group"])), number)
@@ -93,6 +95,8 @@ class Member:
         if self._cgroup:
             self._cgroup.kill()
         signal_all(lambda: list(self._orphans()), signal.SIGKILL)
+        if self._cgroup:
+            self._cgroup.remove(wait_s=1)
         tell_engine(self._order, signal.SIGKILL)
         if not self._since_boot("lock"):
             return Ending(None, cause="its host was restarted")

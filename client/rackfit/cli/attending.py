@@ -34,12 +34,17 @@ class Attendant:
         for number in signal.SIGINT, signal.SIGTERM:
             asyncio.get_running_loop().add_signal_handler(number, self._interrupt, number)
         try:
-            self._latest = await self._client.submit(self._task)
+            async with background() as group:
+                group.create_task(self._client._connect_early())
+                return await self._attend()
         except TaskError as error:
             if error.reply.state == State.DENIED:
                 raise
             self._say(*error.lines())
             return error.reply
+
+    async def _attend(self) -> ServerReply:
+        self._latest = await self._client.submit(self._task)
         if self._latest.state in ENDED:
             self._say(f"{self._task.name} has ended already, and is not run again. Its output was:")
         async with background() as group:

@@ -9,6 +9,7 @@ from google.protobuf.json_format import Parse
 from structlog.testing import capture_logs
 
 from rackfit.agent import cards as cards_module
+from rackfit.agent import health
 from rackfit.agent.host import Host
 from rackfit_placer.core.model.description import describe
 from rackfit_proto import Event
@@ -180,3 +181,65 @@ def test_other_text_is_refused_with_the_command_to_run(cli, text):
     result = cli("import", "-", "--node=n", input=text)
     assert (result.exit_code, result.stdout) == (2, "")
     assert "--query-gpu" in result.stderr
+
+
+async def readings(read, tmp_path, *listings, header=HEADER):
+    """What the host offers after each, and the reasons that it gives."""
+    host, _ = await read(f"cat {tmp_path}/listing")
+    for listing in listings:
+        (tmp_path / "listing").write_text(header + listing)
+        await host.cards.read()
+        node = host.describe()
+        yield offered(node), node.annotations.get("rackfit/health"), host.cards.cuda_names
+
+
+async def test_a_card_that_vanishes_keeps_its_index_though_the_others_move_up(read, tmp_path):
+    whole, moved_up = row(0) + row(1) + row(2), row(0) + row(2).replace("2, ", "1, ", 1)
+    replaced = whole.replace("GPU-1", "GPU-new")
+    seen = [each async for each in readings(read, tmp_path, whole, moved_up, row(0), replaced)]
+    assert seen[1] == ([0, 2], "card 1: it has vanished", {0: "GPU-0", 1: "GPU-1", 2: "GPU-2"})
+    assert seen[2][0] == [0]
+    assert seen[0] == seen[3] == ([0, 1, 2], None, {})
+
+
+async def test_a_card_with_memory_errors_is_out_of_use_until_its_reset(read, tmp_path):
+    header = HEADER.replace("\n", ", ecc.errors.uncorrected.volatile.total\n")
+    listings = (row(0).replace("\n", f", {errors}\n") for errors in ("2", "0", "[N/A]"))
+    broken, *sound = [each[:2] async for each in readings(read, tmp_path, *listings, header=header)]
+    assert broken == ([], "card 0: it has had 2 uncorrected memory errors since its last reset")
+    assert sound == [([0], None)] * 2
+
+
+@pytest.mark.parametrize(
+    ("script", "closed", "cards", "reason"),
+    [
+        ("echo gpu 0: fine", False, [0, 1], None),
+        ("echo GPU1: too hot; exit 1", False, [0], "card 1: too hot"),
+        (
+            "echo checking; echo /data is not mounted >&2; exit 1",
+            True,
+            [0, 1],
+            "/data is not mounted",
+        ),
+        ("exit 3", True, [0, 1], "the health check ended with status 3"),
+        ("sleep 60", True, [0, 1], "the health check did not end in 0.2 seconds"),
+    ],
+    ids=range(5),
+)
+async def test_the_operators_check_closes_the_node_or_a_card_until_it_passes(
+    read, tmp_path, monkeypatch, script, closed, cards, reason
+):
+    host, _ = await read(f"printf '{HEADER}{row(0)}{row(1)}'")
+    (check := tmp_path / "check").touch(0o755)
+    host.health = health.HealthCheck(check)
+    assert host.describe().unschedulable
+    for text, expected in (script, (closed, cards, reason)), ("", (False, [0, 1], None)):
+        monkeypatch.setattr(health, "_TIMEOUT_S", 0.2 if "sleep" in text else 60)
+        check.write_text(f"#!/bin/sh\n{text}\n")
+        await host.health.run()
+        node = host.describe()
+        assert (
+            node.unschedulable,
+            offered(node),
+            node.annotations.get("rackfit/health"),
+        ) == expected

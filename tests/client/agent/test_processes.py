@@ -1,18 +1,16 @@
 """The executor with real processes, given the replies that a placer would send."""
 
-import os
 import signal
 import subprocess
 import sys
-import time
 
-import psutil
 import pytest
 
 from harness.processes import until
 from rackfit.agent.executor import Executor
-from rackfit_proto import Finish, ServerReply, State
+from rackfit_proto import Finish, State
 from rackfit_proto.errors import RackfitError
+from tests.support.agent import Task, states
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux follows daemons")
 
@@ -29,50 +27,6 @@ for _ in range(5000):
     if not os.path.exists("go"):
         time.sleep(0.02)
 """
-
-
-class Task:
-    def __init__(self, folder, *command, env=(), cuda_names=()):
-        self.executor = Executor("n", folder, "pool", {"PATH": os.environ["PATH"], **dict(env)})
-        self.folder, self.events = folder / "tasks" / "0-t" / "member-0", []
-        self._command, self._cuda_names = command, dict(cuda_names)
-        self.become(State.PLACED)
-
-    def become(self, state, deadline_s=1000):
-        reply = ServerReply(
-            task="t",
-            state=state,
-            attempt=1,
-            revision=1,
-            request={"command": self._command},
-            placements=[] if state == State.QUEUED else [{"node": "n", "gpus": [0, 2]}],
-            deadline={"seconds": int(time.time()) + deadline_s},
-        )
-        self.executor.see(reply, 0)
-        self.until(lambda: True)
-
-    def until(self, condition):
-        until(lambda: self.events.extend(self.executor.step(self._cuda_names)) or condition())
-
-    def result(self):
-        self.until(lambda: self.events[-1].HasField("finish"))
-        return self.events[-1].finish.result
-
-    def processes(self):
-        self.become(State.RUNNING)
-        until((self.folder / "pids").exists)
-        until((started := self.folder / "work" / "started").exists)
-        return [psutil.Process(int(pid)) for pid in started.read_text().split()]
-
-
-def states(processes):
-    def state(process):
-        try:
-            return process.status().replace(psutil.STATUS_ZOMBIE, "gone")
-        except psutil.NoSuchProcess:
-            return "gone"
-
-    return set(map(state, processes))
 
 
 @pytest.fixture
