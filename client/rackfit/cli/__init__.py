@@ -10,7 +10,6 @@ and `errors` turns an error into a sentence and an exit status. Text that a user
 through `rackfit.terminal`, so that it cannot forge a line or control the terminal.
 """
 
-import importlib.metadata
 from typing import Annotated, Any, Final
 
 import typer
@@ -209,6 +208,8 @@ app = typer.Typer(
 
 def _print_version(wanted: bool) -> None:
     if wanted:
+        import importlib.metadata
+
         print("rackfit", importlib.metadata.version("rackfit"))
         raise typer.Exit
 

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import platformdirs
 
-from rackfit.live import login
 from rackfit.plumbing.files import numbered_lines
 from rackfit_bus.kafka.clients import Cluster
 from rackfit_bus.records import MAX_TOKEN_BYTES
@@ -28,7 +27,9 @@ def current_token(cluster: Cluster) -> str | None:
     path = cluster.token_file or login_token_file()
     if not cluster.token_file and not path.exists():
         return None
-    login.renew_if_due(path)
+    from rackfit.live.login import renew_if_due  # It takes a fifth of a command's start to load.
+
+    renew_if_due(path)
     with closing(numbered_lines(path)) as lines:
         return _checked("\n".join(line for _, line in islice(lines, 2)), f"The token in {path}")
 
