@@ -49,9 +49,10 @@ echo '1, T4, 15360 MiB'
 
 
 class Site:
-    def __init__(self, stack, bootstrap, pool, folder):
-        self.client, self.folder = stack.enter_context(Client(bootstrap, pool)), folder
-        self.where, self._stack = (f"--bootstrap={bootstrap}", f"--pool={pool}"), stack
+    def __init__(self, stack, bootstrap, pool, folder, prefix="rackfit"):
+        self.client, self.folder = stack.enter_context(Client(bootstrap, pool, prefix)), folder
+        self.where = f"--bootstrap={bootstrap}", f"--pool={pool}", f"--topic-prefix={prefix}"
+        self._stack = stack
         self._latest = {}
 
     def start_agent(self, name, *flags, program=RACKFIT):

@@ -1,5 +1,6 @@
 """A pool with identity on, on a real broker, that trusts a key file and an issuer on loopback."""
 
+import getpass
 import gzip
 import itertools
 import json
@@ -149,6 +150,7 @@ def allowed(attempt):
         ("hold", "QUEUED", IN_CHARGE),
         ("requeue", "PLACED", IN_CHARGE),
         ("update", "QUEUED", IN_CHARGE),
+        ("readOutput", "RUNNING", IN_CHARGE),
         ("release", "held", IN_CHARGE),
         ("release", "barred", {"carol", "olga"}),
         ("started", "PLACED", {"agent-1", "olga"}),
@@ -271,7 +273,7 @@ def test_changes_record_their_sender(site):
 
 def test_the_python_client_and_the_agent_read_a_token_file_each_time(site, cluster):
     mine, its = site.folder / "my-token", site.folder / "agent-token"
-    mine.write_text(site.tokens["ann"])
+    mine.write_text(site.key.token("nobody"))  # Every host has this user.
     its.write_text(site.key.token("agent", roles=["executor"], exp=1))
     flags = "--node=host", "--run-commands", "--pass-env=*", "--interval=0.2", f"--token-file={its}"
     command = [*RACKFIT, "agent", *site.where, *flags, f"--dir={site.folder / 'agent'}"]
@@ -281,15 +283,18 @@ def test_the_python_client_and_the_agent_read_a_token_file_each_time(site, clust
         client = library.Client(bootstrap=cluster.bootstrap, topic_prefix=PREFIX, token_file=mine)
         stack.enter_context(client)
         wait_for_line(agent, event="ready")
-        assert (
-            client.submit(library.task("job", node="host", command=["true"])).request.user == "ann"
-        )
+        job = library.task("job", node="host", command=["id", "-un"])
+        assert client.submit(job).request.user == "nobody"
         assert "expired" in wait_for_line(agent, level="error")["error"]
         reports = site.client.reader(f"{PREFIX}.default.nodes")
         reports.take_until(lambda record: Node.FromString(record.value()).unschedulable)
         its.write_text(site.key.token("agent", roles=["executor"], nodes=["host"]))
         assert client.wait_ended("job", 60).state == State.FINISHED
+        runs_as = getpass.getuser() if os.geteuid() else "nobody"
+        assert b"".join(client.logs("job")) == f"{runs_as}\n".encode()
         mine.write_text(site.tokens["bob"])
+        with pytest.raises(library.DeniedError, match="'bob' may not read"):
+            list(client.logs("job"))
         assert client.whoami().user == "bob"
         with pytest.raises(library.DeniedError, match="'bob' may not cancel"):
             client.cancel("job")
