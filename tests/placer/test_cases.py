@@ -26,6 +26,7 @@ CASES = (
     "workflows",
     "workflows-own",
     "reservations",
+    "topology",
 )
 
 

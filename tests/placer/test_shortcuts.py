@@ -29,6 +29,7 @@ from tests.property.traffic import (
     random_node,
     random_task,
     traffic,
+    traffic_between_racks,
     traffic_between_teams,
     traffic_under_card_quotas,
 )
@@ -66,7 +67,11 @@ def a_loan_in_a_large_pool_that_is_nearly_full(*_):
 def all_replies():
     drawn = traffic, traffic_under_card_quotas, traffic_between_teams
     written = a_loan_that_would_provoke_a_reclaim, a_loan_in_a_large_pool_that_is_nearly_full
-    runs = [*product(range(7), drawn), *product([0], written)]
+    runs = [
+        *product(range(7), drawn),
+        *product(range(3), [traffic_between_racks]),
+        *product([0], written),
+    ]
     return [list(replies_of(seed, kind)) for seed, kind in runs]
 
 
@@ -123,6 +128,7 @@ def test_narrowing_and_counting_change_no_decision(monkeypatch):
     monkeypatch.setattr(Fleet, "first_ranked", lambda fleet, *how: next(fleet.ranked(*how), None))
     monkeypatch.setattr(counting, "in_groups_with_room", lambda *about: about[-1])
     monkeypatch.setattr(counting, "has_room", has_room)
+    monkeypatch.setattr(counting, "_columns_suffice", lambda fleet, _: fleet.only(()))
     assert all_replies() == quick
 
 

@@ -172,6 +172,8 @@ class Simulation:
             topic = POOL.controls if isinstance(part, NodeControl) else POOL.nodes
             value = None if kind == "removeNode" else part.SerializeToString()
             append(topic.name, part.name.encode(), value)
+        elif kind == "topology":
+            append(POOL.reservations.name, None, event.SerializeToString())
         elif kind in (
             *CHANGE_EVENTS,
             *ACCOUNT_EVENTS,

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 
 import pytest
 
-from harness.auditor import Auditor, share_of
+from harness.auditor import Auditor, share_of, slices_asked, untolerated
 from harness.events import World, card
 from rackfit_proto import Event, ServerReply, State, Task, qos
 from rackfit_proto.units import DAY_NS, MINUTE_NS, to_ns
@@ -17,7 +17,7 @@ from tests.support import oracle
 
 SEEDS = range(25)
 LENGTH = 400
-UNITS = {"cpu": 1000, "mem": 1 << 20, "node": 1, "job": 1, "gres/gpu": 1000}
+UNITS = {"cpu": 1000, "mem": 1 << 20, "node": 1, "job": 1, "gres/gpu": 7000}
 TIMED = "MaxWall", "MaxTRESMinsPerJob", "MaxTRESRunMinsPerUser", "GrpTRESRunMins"
 COUNTING = {"GrpJobs": "group", "GrpTRES": "group", "MaxTRESPerJob": "task"}
 COUNTING |= {"MaxJobsPerUser": "user", "MaxTRESPerUser": "user"}
@@ -33,6 +33,8 @@ def members_of(reply, auditor):
             model = auditor.node_named(placement.node).gpu.info[placement.gpus[0]].name
             info = type("Info", (), card(model, SIZES[model]))
             milli = math.ceil(1000 * share_of(reply.request.gpu, info)) * len(placement.gpus)
+        if slices_asked(reply.request)[0]:
+            milli = oracle.milli_of_slices(reply.request)
         yield placement.node, model, milli
 
 
@@ -45,9 +47,11 @@ def recount(held):
         for _, model, milli in members:
             amounts["cpu"] += reply.request.requestedResource.milliCPU
             amounts["mem"] += reply.request.requestedResource.memory
-            amounts.update({"gres/gpu": milli, f"gres/gpu:{model}": milli})
+            profile, slices = slices_asked(reply.request)
+            amounts.update({"gres/gpu": 7 * milli, f"gres/gpu:{model}": 7 * milli})
+            amounts[f"gres/gpu:{profile}"] += 7000 * slices
             if product := PRODUCTS.get(model):
-                amounts[f"gres/gpu:{product.lower()}"] += milli
+                amounts[f"gres/gpu:{product.lower()}"] += 7 * milli
     return +amounts
 
 
@@ -109,6 +113,13 @@ class AuditedPool(Traffic):
             if reply.state != State.RUNNING:  # An adoption ignores the limits.
                 self.check_limits(reply)
                 self.check_reservations(reply, windows)
+        if event and event.HasField("node"):
+            self.check_evictions(event.node)
+
+    def check_evictions(self, node):
+        for (name, _), (wanted, _) in self.books.auditor.members_on(node.name).items():
+            if untolerated(wanted, node, "NoExecute"):
+                assert self.world.engine.view.task(name).state == State.STOPPING
 
     def check_reservations(self, reply, windows):
         own = next((each for each in windows if each.name == reply.request.reservation), None)
@@ -215,7 +226,8 @@ def check_ledger(world, books):
                 expected[wanted.qos, wanted.user, model, day, wanted.account][0] -= (
                     wanted.requestedResource.milliCPU * paused_ns
                 )
-                amounts = wanted.requestedResource.milliCPU, wanted.requestedResource.memory, milli
+                asked = wanted.requestedResource
+                amounts = asked.milliCPU, asked.memory, math.ceil(milli)
                 for index, amount in enumerate(amounts):
                     expected[wanted.qos, wanted.user, model, day, wanted.account][index] += (
                         amount * ns

@@ -6,6 +6,7 @@ from harness.events import GIB, add_qos, card, modify_qos, node, request, task
 from rackfit_proto import Event, qos
 from rackfit_proto.accounts import PARENT_SHARES
 from tests.property.executor_traffic import with_details
+from tests.property.topology_traffic import with_topology
 from tests.property.workflow_traffic import in_workflows
 
 QOS_NAMES = "normal", "a", "b"
@@ -222,6 +223,8 @@ def traffic(rng, length, accounts=None):
     identity = senders.random() < 0.3
     yield from [(0, Event(settings={"identity": True}))] * identity
     events = _maybe_in_accounts(rng, length, accounts)
+    layouts = random.Random(f"layouts {rng.getstate()}")
+    events = with_topology(layouts, events) if layouts.random() < 0.4 else events
     events = with_details(random.Random(str(senders.getstate())), events)
     for pause, event in in_workflows(senders, events) if senders.random() < 0.5 else events:
         yield pause, with_sender(senders, event) if identity else event
@@ -339,6 +342,42 @@ def traffic_under_card_quotas(rng, length):
         else:
             event = modify_qos(rng.choice("ab"), **quotas())
         yield rng.choice([0, 0, 3, 20]), event
+
+
+def traffic_between_racks(rng, length):
+    """Gangs and slices on a fleet of a few racks, with preemption, reclaim and a limit or two."""
+
+    def some_node(number):
+        labels = {"rack": f"r{number % 3}"}
+        return Event(node=node(f"n{number}", 8, 64, [card("a100", "40Gi")] * 2, labels=labels))
+
+    def events():
+        yield from ((0, some_node(number)) for number in range(9))
+        for name in ("ant", "bee") * (rng.random() < 0.5):
+            yield 0, Event(account={"name": name, "guarantee": "gres/gpu=4"})
+            accounts.append(name)
+        yield 0, modify_qos("normal", preempt_mode=2, Grace_time=rng.choice([0, 15]))
+        yield 0, add_qos("a", priority=1, preempt_list=["normal"])
+        yield 0, add_qos("b", Max_nodes_pj=2, Grp_tres={"gres/gpu": rng.choice([2, 4])})
+        for number in range(length):
+            roll = rng.random()
+            if roll < 0.4:
+                wanted = task(
+                    f"t{number}", rng.choice([1, 4]), gpu={"count": rng.choice([1, 1, 2])}
+                )
+                wanted.qos = rng.choice(["normal", "normal", "normal", "a", "b"])
+                wanted.account, wanted.members = rng.choice(accounts), rng.choice([1, 1, 2, 3, 4])
+                wanted.timeLimitSeconds = rng.choice([0, 60, 300])
+                event = Event(submit=request(wanted))
+            elif roll < 0.96:
+                kind = rng.choice(["started", "finish", "finish", "finish", "cancel"])
+                event = Event(**{kind: {"task": f"t{max(number - rng.randrange(30), 0)}"}})
+            else:
+                event = some_node(rng.randrange(9))
+            yield rng.choice([0, 0, 3, 20]), event
+
+    accounts = [""]
+    return with_topology(rng, events())
 
 
 def random_tree(rng):

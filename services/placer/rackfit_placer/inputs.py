@@ -108,7 +108,7 @@ def _control_event(record: Record) -> Event:
 def _reservation_event(record: Record) -> Event:
     event = record.parse(Event)
     if (kind := event.WhichOneof("kind")) not in RESERVATION_EVENTS:
-        kinds = " and ".join(RESERVATION_EVENTS)
+        kinds = ", ".join(RESERVATION_EVENTS)
         raise InvalidInputError(f"{record.topic} takes {kinds}; this is {kind or 'empty'}.")
     event.ClearField("run")
     return event

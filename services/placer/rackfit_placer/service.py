@@ -18,7 +18,7 @@ from rackfit_bus.records import (
     format_headers,
 )
 from rackfit_bus.topics import PoolTopics
-from rackfit_placer.core.placer import STATE_FORMAT, Placer, settings_with
+from rackfit_placer.core.placer import EDITION, STATE_FORMAT, Placer, settings_with
 from rackfit_placer.core.view import View
 from rackfit_placer.inputs import event_for
 from rackfit_placer.journal import JOURNAL_FORMAT, SNAPSHOT_KEY, Journal
@@ -89,7 +89,7 @@ class PlacerMachine:
             )
 
     def activate(self, now_ns: int, outbox: Outbox) -> None:
-        self._apply(Event(activated=Empty()), None, now_ns, outbox)
+        self._apply(Event(activated=Empty(), edition=EDITION), None, now_ns, outbox)
         # In full, so that a journal replays alike in a release with other defaults.
         self._apply(Event(settings=settings_with(self._chosen)), None, now_ns, outbox)
 

@@ -62,12 +62,17 @@ class Event(_message.Message):
     TOPOLOGY_FIELD_NUMBER: _builtins.int
     SNAPSHOT_FIELD_NUMBER: _builtins.int
     RUN_FIELD_NUMBER: _builtins.int
+    EDITION_FIELD_NUMBER: _builtins.int
     BY_FIELD_NUMBER: _builtins.int
     TOKENFAULT_FIELD_NUMBER: _builtins.int
     VOUCHER_FIELD_NUMBER: _builtins.int
     qosWithdrawn: _builtins.str
     """The name of a QoS that left the catalogue."""
     accountWithdrawn: _builtins.str
+    edition: _builtins.int
+    """Beside `activated`: the edition of the rules by which that placer decides. Under 0, the
+    extended resources nvidia.com/mig-* are plain counters.
+    """
     tokenFault: _builtins.str
     """With no `by`: what was wrong with the token, as a sentence."""
     voucher: _builtins.str
@@ -209,13 +214,14 @@ class Event(_message.Message):
         topology: Global___Topology | None = ...,
         snapshot: Global___Snapshot | None = ...,
         run: Global___Run | None = ...,
+        edition: _builtins.int = ...,
         by: Global___Principal | None = ...,
         tokenFault: _builtins.str = ...,
         voucher: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "accountPublished", b"accountPublished", "accountWithdrawn", b"accountWithdrawn", "activated", b"activated", "addQos", b"addQos", "adopt", b"adopt", "by", b"by", "cancel", b"cancel", "deleteQos", b"deleteQos", "finish", b"finish", "hold", b"hold", "kind", b"kind", "modifyQos", b"modifyQos", "node", b"node", "nodeControl", b"nodeControl", "qosPublished", b"qosPublished", "qosWithdrawn", b"qosWithdrawn", "readOutput", b"readOutput", "release", b"release", "removeAccount", b"removeAccount", "removeNode", b"removeNode", "removeReservation", b"removeReservation", "requeue", b"requeue", "reservation", b"reservation", "run", b"run", "settings", b"settings", "snapshot", b"snapshot", "started", b"started", "status", b"status", "submit", b"submit", "tick", b"tick", "time", b"time", "topology", b"topology", "update", b"update"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "accountPublished", b"accountPublished", "accountWithdrawn", b"accountWithdrawn", "activated", b"activated", "addQos", b"addQos", "adopt", b"adopt", "by", b"by", "cancel", b"cancel", "deleteQos", b"deleteQos", "finish", b"finish", "hold", b"hold", "kind", b"kind", "modifyQos", b"modifyQos", "node", b"node", "nodeControl", b"nodeControl", "qosPublished", b"qosPublished", "qosWithdrawn", b"qosWithdrawn", "readOutput", b"readOutput", "release", b"release", "removeAccount", b"removeAccount", "removeNode", b"removeNode", "removeReservation", b"removeReservation", "requeue", b"requeue", "reservation", b"reservation", "run", b"run", "settings", b"settings", "snapshot", b"snapshot", "started", b"started", "status", b"status", "submit", b"submit", "tick", b"tick", "time", b"time", "tokenFault", b"tokenFault", "topology", b"topology", "update", b"update", "voucher", b"voucher"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "accountPublished", b"accountPublished", "accountWithdrawn", b"accountWithdrawn", "activated", b"activated", "addQos", b"addQos", "adopt", b"adopt", "by", b"by", "cancel", b"cancel", "deleteQos", b"deleteQos", "edition", b"edition", "finish", b"finish", "hold", b"hold", "kind", b"kind", "modifyQos", b"modifyQos", "node", b"node", "nodeControl", b"nodeControl", "qosPublished", b"qosPublished", "qosWithdrawn", b"qosWithdrawn", "readOutput", b"readOutput", "release", b"release", "removeAccount", b"removeAccount", "removeNode", b"removeNode", "removeReservation", b"removeReservation", "requeue", b"requeue", "reservation", b"reservation", "run", b"run", "settings", b"settings", "snapshot", b"snapshot", "started", b"started", "status", b"status", "submit", b"submit", "tick", b"tick", "time", b"time", "tokenFault", b"tokenFault", "topology", b"topology", "update", b"update", "voucher", b"voucher"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["submit", "started", "finish", "cancel", "status", "node", "removeNode", "addQos", "modifyQos", "deleteQos", "tick", "account", "removeAccount", "activated", "settings", "qosPublished", "qosWithdrawn", "accountPublished", "accountWithdrawn", "adopt", "hold", "release", "requeue", "update", "readOutput", "nodeControl", "reservation", "removeReservation", "topology", "snapshot"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015

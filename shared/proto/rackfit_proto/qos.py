@@ -26,8 +26,11 @@ MEMORY: Final = "mem"
 NODE: Final = "node"
 CARDS: Final = "gres/gpu"
 RESOURCES: Final = (JOB, CPU, MEMORY, NODE, CARDS)
+# Cards are counted in 7000ths, so that a thousandth and a MIG slice's seventh are both exact.
+PARTS_A_MILLI: Final = 7
+CARD_PARTS: Final = PARTS_A_MILLI * MILLI
 # How many of the amounts that rackfit counts make one unit of a limit.
-UNITS: Final = {JOB: 1, CPU: MILLI, MEMORY: MIB, NODE: 1, CARDS: MILLI}
+UNITS: Final = {JOB: 1, CPU: MILLI, MEMORY: MIB, NODE: 1, CARDS: CARD_PARTS}
 
 
 class Flag(enum.IntFlag):

@@ -86,12 +86,18 @@ class PoolState(_message.Message):
     ARRIVALS_FIELD_NUMBER: _builtins.int
     ENDINGS_FIELD_NUMBER: _builtins.int
     SETTINGS_FIELD_NUMBER: _builtins.int
+    LEVELS_FIELD_NUMBER: _builtins.int
+    EDITION_FIELD_NUMBER: _builtins.int
     now_ns: _builtins.int
     active_since_ns: _builtins.int
     arrivals: _builtins.int
     endings: _builtins.int
+    edition: _builtins.int
+    """That of its last `activated`."""
     @_builtins.property
     def settings(self) -> _events_pb2.Settings: ...
+    @_builtins.property
+    def levels(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
         self,
         *,
@@ -100,10 +106,12 @@ class PoolState(_message.Message):
         arrivals: _builtins.int = ...,
         endings: _builtins.int = ...,
         settings: _events_pb2.Settings | None = ...,
+        levels: _abc.Iterable[_builtins.str] | None = ...,
+        edition: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["settings", b"settings"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["active_since_ns", b"active_since_ns", "arrivals", b"arrivals", "endings", b"endings", "now_ns", b"now_ns", "settings", b"settings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["active_since_ns", b"active_since_ns", "arrivals", b"arrivals", "edition", b"edition", "endings", b"endings", "levels", b"levels", "now_ns", b"now_ns", "settings", b"settings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -181,6 +189,7 @@ class TaskState(_message.Message):
     ENDPOINT_FIELD_NUMBER: _builtins.int
     REPORT_FIELD_NUMBER: _builtins.int
     RECORD_FIELD_NUMBER: _builtins.int
+    READS_SLICES_FIELD_NUMBER: _builtins.int
     request: _builtins.bytes
     """The scheduler.Task as submitted; empty if it was rejected."""
     state: _scheduler_pb2.State.ValueType
@@ -245,6 +254,8 @@ class TaskState(_message.Message):
     """A rackfit.v1.Finish that sums up those of this attempt."""
     record: _builtins.bytes
     """A scheduler.Attempt, once it has ended."""
+    reads_slices: _builtins.bool
+    """Its nvidia.com/mig-* resource is slices, and no counter."""
     @_builtins.property
     def seats(self) -> _containers.RepeatedCompositeFieldContainer[Global___Seat]: ...
     @_builtins.property
@@ -320,10 +331,11 @@ class TaskState(_message.Message):
         endpoint: _builtins.bytes = ...,
         report: _builtins.bytes = ...,
         record: _builtins.bytes = ...,
+        reads_slices: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "also_passed", b"also_passed", "array_name", b"array_name", "arrival", b"arrival", "attempt", b"attempt", "awaited", b"awaited", "back_offs", b"back_offs", "begin_ns", b"begin_ns", "changed_ns", b"changed_ns", "controlled_by", b"controlled_by", "counts", b"counts", "deadline_ns", b"deadline_ns", "ending", b"ending", "endpoint", b"endpoint", "fate", b"fate", "first_arrival", b"first_arrival", "given_account", b"given_account", "given_qos", b"given_qos", "has_begun", b"has_begun", "held", b"held", "held_by_admin", b"held_by_admin", "inline", b"inline", "interrupted", b"interrupted", "kept_seats", b"kept_seats", "max_wait_s", b"max_wait_s", "passed", b"passed", "placed_ns", b"placed_ns", "queued_ns", b"queued_ns", "ran_ns", b"ran_ns", "reason", b"reason", "record", b"record", "rejection", b"rejection", "report", b"report", "request", b"request", "resumes_ns", b"resumes_ns", "retried", b"retried", "retry_ns", b"retry_ns", "revision", b"revision", "seats", b"seats", "since_ns", b"since_ns", "started", b"started", "state", b"state", "stop_ns", b"stop_ns", "time_limit_s", b"time_limit_s", "unstarted_on", b"unstarted_on", "updates", b"updates", "user", b"user", "victims", b"victims"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "also_passed", b"also_passed", "array_name", b"array_name", "arrival", b"arrival", "attempt", b"attempt", "awaited", b"awaited", "back_offs", b"back_offs", "begin_ns", b"begin_ns", "changed_ns", b"changed_ns", "controlled_by", b"controlled_by", "counts", b"counts", "deadline_ns", b"deadline_ns", "ending", b"ending", "endpoint", b"endpoint", "fate", b"fate", "first_arrival", b"first_arrival", "given_account", b"given_account", "given_qos", b"given_qos", "has_begun", b"has_begun", "held", b"held", "held_by_admin", b"held_by_admin", "inline", b"inline", "interrupted", b"interrupted", "kept_seats", b"kept_seats", "max_wait_s", b"max_wait_s", "passed", b"passed", "placed_ns", b"placed_ns", "queued_ns", b"queued_ns", "ran_ns", b"ran_ns", "reads_slices", b"reads_slices", "reason", b"reason", "record", b"record", "rejection", b"rejection", "report", b"report", "request", b"request", "resumes_ns", b"resumes_ns", "retried", b"retried", "retry_ns", b"retry_ns", "revision", b"revision", "seats", b"seats", "since_ns", b"since_ns", "started", b"started", "state", b"state", "stop_ns", b"stop_ns", "time_limit_s", b"time_limit_s", "unstarted_on", b"unstarted_on", "updates", b"updates", "user", b"user", "victims", b"victims"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -432,6 +444,8 @@ class Seat(_message.Message):
     ON_ZONES_FIELD_NUMBER: _builtins.int
     DONE_FIELD_NUMBER: _builtins.int
     PRODUCT_FIELD_NUMBER: _builtins.int
+    PROFILE_FIELD_NUMBER: _builtins.int
+    SLICES_FIELD_NUMBER: _builtins.int
     node: _builtins.str
     lost: _builtins.bool
     """The node was removed while the rest of the gang stops."""
@@ -445,10 +459,13 @@ class Seat(_message.Message):
     done: _builtins.bool
     """Its executor reported its end."""
     product: _builtins.str
+    profile: _builtins.str
     @_builtins.property
     def cards(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
     @_builtins.property
     def zones(self) -> _containers.RepeatedCompositeFieldContainer[Global___ZoneShare]: ...
+    @_builtins.property
+    def slices(self) -> _containers.RepeatedCompositeFieldContainer[Global___HeldSlice]: ...
     def __init__(
         self,
         *,
@@ -463,14 +480,39 @@ class Seat(_message.Message):
         on_zones: _builtins.bool = ...,
         done: _builtins.bool = ...,
         product: _builtins.str = ...,
+        profile: _builtins.str = ...,
+        slices: _abc.Iterable[Global___HeldSlice] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["card_milli", b"card_milli", "cards", b"cards", "done", b"done", "lent_cpu", b"lent_cpu", "lent_memory", b"lent_memory", "lost", b"lost", "model", b"model", "node", b"node", "on_zones", b"on_zones", "product", b"product", "zones", b"zones"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["card_milli", b"card_milli", "cards", b"cards", "done", b"done", "lent_cpu", b"lent_cpu", "lent_memory", b"lent_memory", "lost", b"lost", "model", b"model", "node", b"node", "on_zones", b"on_zones", "product", b"product", "profile", b"profile", "slices", b"slices", "zones", b"zones"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Seat: _TypeAlias = Seat  # noqa: Y015
+
+@_typing.final
+class HeldSlice(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CARD_FIELD_NUMBER: _builtins.int
+    UUID_FIELD_NUMBER: _builtins.int
+    card: _builtins.int
+    """-1: it is not known."""
+    uuid: _builtins.str
+    def __init__(
+        self,
+        *,
+        card: _builtins.int = ...,
+        uuid: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["card", b"card", "uuid", b"uuid"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___HeldSlice: _TypeAlias = HeldSlice  # noqa: Y015
 
 @_typing.final
 class ZoneShare(_message.Message):
@@ -642,7 +684,9 @@ Global___Prices: _TypeAlias = Prices  # noqa: Y015
 
 @_typing.final
 class Totals(_message.Message):
-    """Totals of amount times time, by resource. They outgrow 64 bits, so they are decimal text."""
+    """Totals of amount times time, by resource. They outgrow 64 bits, so they are decimal text.
+    Cards are in thousandths, of which MIG slices can leave a fraction: `1000/7`.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 

@@ -7,7 +7,7 @@ from rackfit_placer.core.handlers import inline
 from rackfit_placer.core.handlers.arrivals import task_name_in
 from rackfit_placer.core.handlers.pool_events import POOL_HANDLERS
 from rackfit_placer.core.handlers.task_events import TASK_HANDLERS, answer_task_event
-from rackfit_placer.core.pool.pool import Pool
+from rackfit_placer.core.pool.pool import EDITION, Pool
 from rackfit_placer.core.pool.settings import as_meant, settings_with
 from rackfit_placer.core.scheduling.passes import advance, run_pass
 from rackfit_placer.core.storage.records import STATE_FORMAT, Entry, restore, take_changed_records
@@ -20,6 +20,7 @@ from rackfit_proto.units import to_ns
 from rackfit_proto.usage_pb2 import Usage
 
 __all__ = [
+    "EDITION",
     "RESERVATION_EVENTS",
     "STATE_FORMAT",
     "TASK_EVENTS",
@@ -33,7 +34,8 @@ __all__ = [
 ]
 
 TASK_EVENTS: Final = tuple(TASK_HANDLERS)
-RESERVATION_EVENTS: Final = ("reservation", "removeReservation")
+# What the reservations topic takes: an operator's choices that are about no one node.
+RESERVATION_EVENTS: Final = ("reservation", "removeReservation", "topology")
 
 
 class Decision(NamedTuple):
@@ -47,8 +49,13 @@ class Decision(NamedTuple):
 
 
 def answer_inline(settings: Settings, sent: ServerRequest, now_ns: int) -> ServerReply | None:
-    """A request that brings its own nodes and names no QoS needs no pool. None for any other."""
-    return inline.answer(settings, sent, now_ns) if inline.books_nothing(sent) else None
+    """A request that brings its own nodes and names no QoS needs no pool. None for any other.
+
+    That includes one that asks for closeness, since only the pool knows its levels.
+    """
+    if not inline.books_nothing(sent) or sent.spec.task.HasField("topology"):
+        return None
+    return inline.answer(settings, sent, now_ns)
 
 
 class Placer:

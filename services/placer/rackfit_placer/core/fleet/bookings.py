@@ -14,6 +14,7 @@ from rackfit_placer.core.model.changes import NODE_DESCRIBED, Changes, RecordKin
 from rackfit_placer.core.model.description import Description
 from rackfit_placer.core.model.placement import Allowance, by_node
 from rackfit_placer.core.model.request import Shape
+from rackfit_placer.core.model.topology import Levels
 from rackfit_placer.core.tasks.task import EndKey, Reservation, Task
 from rackfit_proto.events_pb2 import NodeControl
 from rackfit_proto.state_pb2 import NodeStatus
@@ -72,6 +73,14 @@ class Bookings:
         self._note_description(name)
         return self.fleet.remove(name)
 
+    @property
+    def levels(self) -> Levels:
+        return self.fleet.domains.levels
+
+    def set_levels(self, levels: Levels) -> None:
+        self.fleet.domains.levels = self.idle.domains.levels = levels
+        self._forget_what_fits()
+
     def nodes_of(self, task: Task) -> list[Node]:
         names = () if task.inline else {p.node: None for p in task.placements if not p.lost}
         return [self.fleet.by_name[name] for name in names]
@@ -120,10 +129,13 @@ class Bookings:
         fixed: Any = tuple(map(Allowance.fixed, allowances))
         return self._fits_idle_within(shape, allowances=fixed)
 
-    def _note_description(self, name: str) -> None:
+    def _forget_what_fits(self) -> None:
         self.edition += 1
         self._fits_idle.cache_clear()
         self._fits_idle_within.cache_clear()
+
+    def _note_description(self, name: str) -> None:
+        self._forget_what_fits()
         self._changes.store(RecordKind.NODE, name)
         self._changes.announce(NODE_DESCRIBED)
 

@@ -1,7 +1,7 @@
 """What is free on each of one node's cards."""
 
 from collections import Counter
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 
 from rackfit_placer.core.model.cards import CardKind, CardNeed, CardOrder, CardUse, KindTest
 from rackfit_proto.units import MILLI, ceil_div
@@ -14,6 +14,7 @@ class CardBookings:
         "_booked",
         "_mixed",
         "_outside",
+        "_withheld",
         "capacity_milli",
         "free_memory",
         "free_milli",
@@ -22,6 +23,7 @@ class CardBookings:
 
     def __init__(self) -> None:
         self._booked: dict[int, CardUse] = {}
+        self._withheld: dict[int, int] = {}  # How many slices of each card are booked.
 
     def describe(
         self, kinds: Sequence[CardKind | None], allocated: int, outside: Mapping[int, CardUse]
@@ -33,8 +35,11 @@ class CardBookings:
         self.capacity_milli = MILLI * (len(kinds) - kinds.count(None) + allocated)
         self.free_milli = [0 if kind is None else MILLI for kind in kinds]
         self.free_memory = [0 if kind is None else kind.memory for kind in kinds]
-        for index in *self._booked, *outside:
+        for index in *self._booked, *outside, *self._withheld:
             self._recount(index)
+
+    def when_idle(self) -> Iterator[tuple[int, CardKind | None]]:
+        return enumerate(self.kinds)
 
     def candidates(
         self,
@@ -73,6 +78,15 @@ class CardBookings:
             self._booked[index] = milli + sign * need.milli, memory + sign * need.memory
             self._recount(index)
 
+    def withhold(self, index: int, sign: int) -> None:
+        """For a slice, so that its card is not given out even if it is described as whole."""
+        self._withheld[index] = self._withheld.get(index, 0) + sign
+        self._recount(index)
+
+    def is_booked(self, index: int) -> bool:
+        """Whole, or in shares."""
+        return any(self._booked.get(index, ()))
+
     def _recount(self, index: int) -> None:
         """Requests are whole numbers, so rounding what is free down loses nothing."""
         kind = self.kinds[index] if index < len(self.kinds) else None
@@ -80,6 +94,8 @@ class CardBookings:
             return
         ours, outside = self._booked.get(index, (0, 0)), self._outside.get(index, (0, 0))
         milli, memory = ours[0] + outside[0], ours[1] + outside[1]
+        if self._withheld and self._withheld.get(index):
+            milli = MILLI
         # A card whose size is not known is full while it has any share by memory.
         by_memory = ceil_div(MILLI * memory, kind.memory or 1)
         self.free_milli[index] = max(0, MILLI - milli - by_memory)

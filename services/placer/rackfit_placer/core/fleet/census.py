@@ -5,12 +5,14 @@ from collections.abc import Iterable, Mapping
 
 from rackfit_placer.core.fleet.node import Node
 from rackfit_placer.core.model.cards import CardKind
+from rackfit_placer.core.model.slices import Layout
 
 
 class Census:
     def __init__(self) -> None:
         self.kinds: Counter[CardKind] = Counter()
-        self.edition = 0  # It changes with `kinds`.
+        self.slice_kinds: Counter[CardKind] = Counter()
+        self.edition = 0  # It changes with either.
         self.stale: set[Node] = set()  # Their free cards are counted when somebody asks.
         self._free: Counter[tuple[str, int]] = Counter()
         self._counted: dict[Node, list[tuple[str, int]]] = {}
@@ -21,6 +23,13 @@ class Census:
             self.kinds[kind] += sign * count
             if not self.kinds[kind]:
                 del self.kinds[kind]
+
+    def count_slices(self, layout: Layout, sign: int) -> None:
+        for kind, count in layout.values():
+            self.edition += 1
+            self.slice_kinds[kind] += sign * count
+            if not self.slice_kinds[kind]:
+                del self.slice_kinds[kind]
 
     def free_cards(self) -> Mapping[tuple[str, int], int]:
         """By model and free thousandths."""
@@ -35,6 +44,7 @@ class Census:
 
     def remove(self, node: Node) -> None:
         self.count_kinds(node.description.cards, -1)
+        self.count_slices(node.description.slices, -1)
         self.stale.discard(node)
         self._uncount(node)
 

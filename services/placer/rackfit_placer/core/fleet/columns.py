@@ -16,10 +16,10 @@ Rows = NDArray[np.intp]
 
 # What bookings change comes first.
 CPU, MEMORY, STORAGE, CARD_MILLI, LENT_CPU, LENT_MEMORY = range(6)
-IDLE_CARDS, ROOMIEST_MILLI, ROOMIEST_MEMORY = range(6, 9)
-CAPACITY: Final = 9  # Added to one of the first four, it gives the node's total.
-LARGEST_CARD: Final = 13
-WIDTH: Final = 14
+IDLE_CARDS, ROOMIEST_MILLI, ROOMIEST_MEMORY, FREE_SLICES = range(6, 10)
+CAPACITY: Final = 10  # Added to one of the first four, it gives the node's total.
+LARGEST_CARD, CARD_KINDS = range(14, 16)
+WIDTH: Final = 16
 # Scores multiply an amount by up to 1000.
 LARGEST_INT64_AMOUNT: Final = 2**52
 
@@ -31,12 +31,26 @@ def free_columns(node: Node) -> tuple[int, ...]:
     lent_cpu, lent_memory = node.lendable() if any(node.description.lends) else (0, 0)
     milli = node.cards.free_milli or [0]
     idle, roomiest = milli.count(MILLI), max(node.cards.free_memory or [0])
-    return cpu, memory, storage, sum(milli), lent_cpu, lent_memory, idle, max(milli), roomiest
+    slices = sum(count for _, _, count in node.slices.free()) if node.slices else 0
+    return (
+        cpu,
+        memory,
+        storage,
+        sum(milli),
+        lent_cpu,
+        lent_memory,
+        idle,
+        max(milli),
+        roomiest,
+        slices,
+    )
 
 
 def all_columns(node: Node) -> tuple[int, ...]:
-    largest_card = max((kind.memory for kind in node.cards.kinds if kind), default=0)
-    return *free_columns(node), *node.description.capacity, node.cards.capacity_milli, largest_card
+    kinds = set(filter(None, node.cards.kinds))
+    largest_card = max((kind.memory for kind in kinds), default=0)
+    capacity = *node.description.capacity, node.cards.capacity_milli
+    return *free_columns(node), *capacity, largest_card, len(kinds)
 
 
 def may_fit(table: Table, shape: Shape, rows: Rows, mask: Mask) -> Rows:
@@ -48,6 +62,8 @@ def may_fit(table: Table, shape: Shape, rows: Rows, mask: Mask) -> Rows:
             (IDLE_CARDS, cards.cards) if whole else (ROOMIEST_MILLI, cards.milli),
             (ROOMIEST_MEMORY, cards.memory),
         ]
+    elif shape.slices:
+        needs.append((FREE_SLICES, shape.slices.cards))
     fits = mask[rows]
     for column, amount in needs:
         if amount:
@@ -72,6 +88,8 @@ def most_members(table: Table, shape: Shape, rows: Rows) -> Table:
         needs.append(
             (IDLE_CARDS, cards.cards) if cards.milli == MILLI else (CARD_MILLI, cards.milli)
         )
+    elif shape.slices:
+        needs.append((FREE_SLICES, shape.slices.cards))
     for column, amount in needs:
         if amount and len(rows):
             most = np.minimum(most, _room(table, shape, rows, column) // amount).astype(np.int64)

@@ -16,6 +16,7 @@ from rackfit_placer.core.model.cards import CardKind
 from rackfit_placer.core.model.placement import Allowance
 from rackfit_placer.core.model.request import Shape
 from rackfit_proto.qos import NODE
+from rackfit_proto.units import MILLI
 
 # Asking this many nodes for their exact room costs about as much as placing one member.
 _NODES_A_MEMBER: Final = 16
@@ -35,7 +36,7 @@ class Unlimited(NamedTuple):
 
 def unlimited(fleet: Fleet, shape: Shape, allowances: Sequence[Allowance]) -> Unlimited:
     """Bars the cards that a limit cannot pay for, less the members that it can pay for."""
-    if not (need := shape.cards) or not allowances:
+    if not (need := shape.gpu) or not allowances:
         return Unlimited(shape)
     usable, members = fleet.usable_kinds(need), shape.members
     barred: set[CardKind] = set()
@@ -69,24 +70,31 @@ def has_room(fleet: Fleet, shape: Shape, allowances: Sequence[Allowance] = ()) -
 def possible_nodes(
     fleet: Fleet, shape: Shape, allowances: Sequence[Allowance], mask: Mask, *, exactly: bool
 ) -> Mask:
-    """The nodes of `mask` whose group, by the shape's label, may have room for all members."""
+    """The nodes of `mask` that may have room for all members within the domain that they are in."""
     room, is_exact = _counted_room(fleet, shape)
     mask = in_groups_with_room(fleet, shape, allowances, room, mask)
     hopeful = mask & (room > 0)
     if not exactly and hopeful.sum() > _NODES_A_MEMBER * shape.members:
         return mask
-    rows = (hopeful & ~is_exact).nonzero()[0]
-    if not len(rows):
+    if is_exact[hopeful].all():
         return mask
+    return in_groups_with_room(fleet, shape, allowances, room_on(fleet, shape, mask), mask)
+
+
+def room_on(fleet: Fleet, shape: Shape, mask: Mask) -> Table:
+    """By row: `Node.room_for` within `mask`, and 0 elsewhere."""
+    room, is_exact = _counted_room(fleet, shape)
+    rows = (mask & (room > 0) & ~is_exact).nonzero()[0]
     room[rows], is_exact[rows] = [fleet.nodes[row].room_for(shape) for row in rows], True
-    return in_groups_with_room(fleet, shape, allowances, room, mask)
+    within: Table = room * mask
+    return within
 
 
 def in_groups_with_room(
     fleet: Fleet, shape: Shape, allowances: Sequence[Allowance], room: Table, mask: Mask
 ) -> Mask:
     """`room` has the most members that each node could take."""
-    every_group = fleet.groups(shape.same_label)
+    every_group = fleet.domains.confining(shape)
     rows = (mask & (room > 0)).nonzero()[0]
     groups, room = every_group[rows], room[rows]
     enough = np.bincount(groups, room, len(mask)) >= shape.members
@@ -109,9 +117,15 @@ def _counted_room(fleet: Fleet, shape: Shape) -> tuple[Table, Mask]:
         rows = fleet.rows_with_room(shape, fleet.passing(shape))
         room = np.zeros(len(fleet.nodes), np.int64)
         room[rows] = columns.most_members(fleet.table, shape, rows)
-        # With nothing but CPUs, memory and storage, the columns know all that the node does.
-        plain = not (shape.cards or shape.counters or shape.has_strict_zones)
         if len(fleet.counted_room) == _CACHED_SHAPES:
             fleet.counted_room.clear()
-        fleet.counted_room[member] = room, np.full(len(room), plain)
+        fleet.counted_room[member] = room, _columns_suffice(fleet, shape)
     return fleet.counted_room[member]
+
+
+def _columns_suffice(fleet: Fleet, shape: Shape) -> Mask:
+    """They know all that a node does of CPUs, memory, storage, and whole cards of one kind."""
+    cards = shape.cards
+    if shape.counters or shape.has_strict_zones or shape.slices or (cards and cards.milli < MILLI):
+        return np.zeros(len(fleet.nodes), np.bool_)
+    return fleet.table[columns.CARD_KINDS] == 1 if cards else np.ones(len(fleet.nodes), np.bool_)

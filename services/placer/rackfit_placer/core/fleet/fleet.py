@@ -9,6 +9,7 @@ import numpy as np
 from rackfit_placer.core.fleet import columns
 from rackfit_placer.core.fleet.census import Census
 from rackfit_placer.core.fleet.columns import Mask, Rows, Table
+from rackfit_placer.core.fleet.domains import Domains
 from rackfit_placer.core.fleet.node import Node
 from rackfit_placer.core.fleet.node_classes import NodeClasses
 from rackfit_placer.core.model.cards import CardFilter, CardKind, CardNeed, CardOrder
@@ -19,7 +20,6 @@ from rackfit_placer.core.model.request import Shape
 from rackfit_placer.core.tasks.task import Task
 
 _CACHED_FILTERS: Final = 256
-_CACHED_LABELS: Final = 16
 
 
 class Policy:
@@ -37,6 +37,7 @@ class Fleet:
     def __init__(self) -> None:
         self.by_name: dict[str, Node] = {}
         self.nodes: list[Node] = []  # By row.
+        self.domains = Domains(self.nodes)
         self.census = Census()
         self.card_kinds = self.census.kinds
         self.changed_rows: set[int] = set()  # For a policy that keeps columns of its own.
@@ -47,7 +48,6 @@ class Fleet:
         self._table: Table = np.zeros((columns.WIDTH, 16), np.int64)
         self._stale: set[Node] = set()  # Booked on since the table was last read.
         self._passing: dict[NodeFilter, Mask] = {}
-        self._groups: dict[str, Rows] = {}
         self._name_ranks: Rows | None = None
         self._classes = NodeClasses()
 
@@ -65,8 +65,11 @@ class Fleet:
         if not node or node.description.cards != description.cards:
             self.census.count_kinds(description.cards, 1)
             self.census.count_kinds(node.description.cards if node else (), -1)
+        if not node or node.description.slices != description.slices:
+            self.census.count_slices(description.slices, 1)
+            self.census.count_slices(node.description.slices if node else {}, -1)
         if not node or node.description.labels != description.labels:
-            self._groups.clear()
+            self.domains.forget()
         self._count_taints(description, 1)
         if node:
             self._count_taints(node.description, -1)
@@ -84,7 +87,7 @@ class Fleet:
     def remove(self, name: str) -> Node:
         gone, last = self.by_name.pop(name), self.nodes.pop()
         self._name_ranks = None
-        self._groups.clear()
+        self.domains.forget()
         self.counted_room.clear()
         self._count_taints(gone.description, -1)
         self._stale.discard(gone)
@@ -123,26 +126,15 @@ class Fleet:
         return mask & self.only([shape.node_name]) if shape.node_name else mask
 
     def having(self, kinds: Collection[CardKind]) -> Mask:
-        """At least the open nodes with a card of one of these kinds."""
+        """At least the open nodes with a card of one of these kinds, which have one profile."""
         if not kinds:
             return self.only(())
-        cards = CardFilter(any_of=frozenset(kinds))
+        cards = CardFilter(any_of=frozenset(kinds), profile=next(iter(kinds)).profile)
         return self._passing_filter(ANY_OPEN_NODE._replace(cards=cards))
 
     def usable_kinds(self, need: CardNeed) -> list[CardKind]:
-        return list(filter(need.filter.accepts, self.card_kinds))
-
-    def groups(self, label: str) -> Rows:
-        """A number for each node, by its value for the label. With no label, all are one group."""
-        if label not in self._groups:
-            if len(self._groups) == _CACHED_LABELS:
-                self._groups.clear()
-            values = [
-                node.description.labels.get(label, "") if label else "" for node in self.nodes
-            ]
-            numbers = {value: number for number, value in enumerate(sorted(set(values)))}
-            self._groups[label] = np.array([numbers[value] for value in values], np.intp)
-        return self._groups[label]
+        present = self.census.slice_kinds if need.filter.profile else self.card_kinds
+        return list(filter(need.filter.accepts, present))
 
     def rows_with_room(self, shape: Shape, mask: Mask) -> Rows:
         self._refresh()

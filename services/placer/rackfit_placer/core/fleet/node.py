@@ -3,6 +3,7 @@
 from collections.abc import Container, Hashable, Sequence
 
 from rackfit_placer.core.fleet.card_bookings import CardBookings
+from rackfit_placer.core.fleet.slice_bookings import SliceBookings
 from rackfit_placer.core.fleet.zones import Ask, Zones, times_within
 from rackfit_placer.core.model.cards import CardOrder, KindTest, of_one_model
 from rackfit_placer.core.model.description import Description
@@ -23,6 +24,7 @@ class Node:
         "name",
         "reservations",
         "row",
+        "slices",
         "tasks",
         "zones",
     )
@@ -37,6 +39,7 @@ class Node:
         self.tasks: dict[Task, Sequence[Placement]] = {}  # Each with its members that are here.
         self.reservations: dict[Task, Reservation] = {}  # Of the preemptors that will come here.
         self.cards = CardBookings()
+        self.slices: SliceBookings | None = None
         self.zones: Zones | None = None
         self.redescribe(description)
 
@@ -54,8 +57,10 @@ class Node:
             kinds if len(kinds) < 2 else self.name,
             *(*description.capacity, self.cards.capacity_milli),
             *(description.closed, description.unschedulable, description.evicting),
-            description.taints,
+            *(description.taints, frozenset(description.slice_kinds)),
         )
+        if description.slices or self.slices:
+            self._sliced().layout = description.slices
         if description.zones and self.zones is None:
             self.zones = Zones()
 
@@ -69,6 +74,10 @@ class Node:
             return 0, 0
         cpu, memory = self.lendable()
         return min(shape.cpu, cpu), min(shape.memory, memory)
+
+    def stock_for(self, shape: Shape) -> CardBookings | SliceBookings:
+        """With no slices it is the cards, of which none passes a filter that names a profile."""
+        return self.slices if shape.slices and self.slices else self.cards
 
     def placement(
         self,
@@ -88,20 +97,23 @@ class Node:
         for key, amount in shape.counters:
             if self.booked_counters.get(key, 0) + amount > self.description.counters.get(key, 0):
                 return None
-        need = shape.cards
-        cards = self.cards.candidates(need, allowed, order, among) if need else []
+        need, stock = shape.cards or shape.slices, self.stock_for(shape)
+        cards = stock.candidates(need, allowed, order, among) if need else []
         picked = of_one_model(cards, need.cards) if need else None
         if need and not picked:
             return None
         shares = None
         if self.zones and self.description.zones:
             ask = Ask(cpu, memory, need, shape.numa_policy)
-            chosen = self.zones.choose(self.description.zones, self.cards.kinds, ask, cards)
+            chosen = self.zones.choose(self.description.zones, stock.when_idle(), ask, cards)
             if chosen is None or len(chosen[1]) * shape.members > MAX_TASK_ZONES:
                 return None
             picked, shares = chosen
         if need and picked:
-            return Placement.on_cards(self.name, picked, need, lent, shares)
+            placement = Placement.on_cards(self.name, picked, need, lent, shares)
+            if shape.slices:
+                return placement.with_slices(self._sliced().first_on(picked[0], need))
+            return placement
         return Placement(self.name, (), "", 0, lent, shares)
 
     def room_for(self, shape: Shape) -> int:
@@ -115,13 +127,14 @@ class Node:
             (1, shape.distinct_nodes),
             *((counters.get(k, 0) - self.booked_counters.get(k, 0), n) for k, n in shape.counters),
         )
-        if room and shape.cards:
-            room = min(room, self.cards.room_for(shape.cards))
+        need, stock = shape.gpu, self.stock_for(shape)
+        if room and need:
+            room = min(room, stock.room_for(need))
         zones = self.description.zones
         if room and self.zones and zones and shape.has_strict_zones and not any(lent):
-            ask = Ask(shape.cpu, shape.memory, shape.cards, shape.numa_policy)
-            cards = self.cards.candidates(shape.cards) if shape.cards else ()
-            room = min(room, self.zones.room_for(zones, self.cards.kinds, ask, cards))
+            ask = Ask(shape.cpu, shape.memory, need, shape.numa_policy)
+            cards = stock.candidates(need) if need else ()
+            room = min(room, self.zones.room_for(zones, stock.when_idle(), ask, cards))
         return room
 
     def book(self, shape: Shape, placement: Placement, sign: int) -> None:
@@ -136,6 +149,8 @@ class Node:
             self.booked_counters[key] = self.booked_counters.get(key, 0) + sign * amount
         if shape.cards:
             self.cards.book(placement.cards, shape.cards, sign)
+        elif shape.slices:
+            self._sliced().book(placement.slices, sign)
         if placement.zones:
             self.zones = self.zones or Zones()
             self.zones.book(placement.zones, sign)
@@ -156,6 +171,10 @@ class Node:
                 self.zones and self.zones.overdrawn(self.description.zones, placement.zones or ())
             )
         )
+
+    def _sliced(self) -> SliceBookings:
+        self.slices = self.slices or SliceBookings(self.cards, self.booked_counters)
+        return self.slices
 
 
 def _ours(node: Description) -> list[int]:

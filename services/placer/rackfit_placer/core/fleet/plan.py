@@ -1,6 +1,7 @@
 """The members of one task that have been placed so far, and what they leave of its allowances."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from typing import Protocol
 
 from rackfit_placer.core.fleet.columns import Mask
 from rackfit_placer.core.fleet.fleet import Fleet
@@ -10,8 +11,15 @@ from rackfit_placer.core.model.placement import Allowance, Placement
 from rackfit_placer.core.model.request import Shape
 from rackfit_proto.qos import NODE
 
-# Stands in for `Node.placement`, and refuses what would take room that is reserved.
-Guard = Callable[[Node, KindTest | None, CardOrder | None], Placement | None]
+
+class Guard(Protocol):
+    def __call__(
+        self, node: Node, allowed: KindTest | None, order: CardOrder | None
+    ) -> Placement | None:
+        """Stands in for `Node.placement`, and refuses what would take room that is reserved."""
+
+    def touches(self, node: Node) -> bool:
+        """False if it would refuse nothing on this node."""
 
 
 class Plan:
@@ -60,8 +68,8 @@ class Plan:
 
     def narrow_by_cards(self, fleet: Fleet, mask: Mask) -> Mask:
         """The part of `narrow` that treats all nodes of a class alike."""
-        if self._allowances and self.shape.cards:
-            usable = fleet.usable_kinds(self.shape.cards)
+        if self._allowances and (need := self.shape.gpu):
+            usable = fleet.usable_kinds(need)
             affordable = list(filter(self._affords_kind, usable))
             if len(affordable) < len(usable):
                 mask = mask & fleet.having(affordable)
@@ -76,7 +84,7 @@ class Plan:
         self.placements.append(placement)
 
     def _affords_kind(self, kind: CardKind) -> bool:
-        need, pairs = self.shape.cards, zip(self._allowances, self._left, strict=True)
+        need, pairs = self.shape.gpu, zip(self._allowances, self._left, strict=True)
         return not need or all(need.cost(kind, each.resource) <= left for each, left in pairs)
 
     def _left_after(self, placement: Placement) -> list[int]:
@@ -84,8 +92,8 @@ class Plan:
         for (resource, _, free_nodes), left in zip(self._allowances, self._left, strict=True):
             if resource == NODE:
                 left -= placement.node not in self._nodes and placement.node not in free_nodes
-            elif resource in placement.card_resources:
-                left -= placement.card_milli
+            else:
+                left -= placement.card_amounts.get(resource, 0)
             after.append(left)
         return after
 

@@ -39,8 +39,12 @@ def size_of(task: Task, card_weight: int) -> int:
 
 
 def most_freed(shape: Shape, placements: Sequence[Placement]) -> tuple[int, int, int]:
-    """A share by memory counts as a whole card, since the card's size may have changed."""
-    cards = sum(MILLI if shape.cards and shape.cards.memory else p.card_milli for p in placements)
+    """A share by memory counts as a whole card, since the card's size may have changed.
+
+    So does a slice, since its card may have been made whole again.
+    """
+    whole = shape.slices or (shape.cards and shape.cards.memory)
+    cards = sum(MILLI * len(p.cards) if whole else p.card_milli for p in placements)
     return shape.cpu * len(placements), shape.memory * len(placements), cards
 
 

@@ -15,6 +15,7 @@ from rackfit_proto.units import MILLI
 _SETS_TRIED: Final = 256
 
 Candidates = Sequence[tuple[int, CardKind]]
+Idle = Iterable[tuple[int, CardKind | None]]  # The candidates if nothing were booked.
 
 
 class Ask(NamedTuple):
@@ -36,7 +37,7 @@ class Zones:
             self._booked[share.zone] = cpu + sign * share.cpu, memory + sign * share.memory
 
     def choose(
-        self, zones: Sequence[Zone], kinds: Sequence[CardKind | None], ask: Ask, cards: Candidates
+        self, zones: Sequence[Zone], kinds: Idle, ask: Ask, cards: Candidates
     ) -> tuple[Picked | None, tuple[ZoneShare, ...]] | None:
         """For a member that fits the node as a whole, with `cards` to choose from."""
         free = [self._free(zone) for zone in zones]
@@ -50,9 +51,7 @@ class Zones:
         )
         return picked, _spread(chosen or free, ask, picked[0] if picked else ())
 
-    def room_for(
-        self, zones: Sequence[Zone], kinds: Sequence[CardKind | None], ask: Ask, cards: Candidates
-    ) -> int:
+    def room_for(self, zones: Sequence[Zone], kinds: Idle, ask: Ask, cards: Candidates) -> int:
         """No more members than this fit. It counts only where each must be within one zone."""
         if (most := _most_zones(zones, kinds, ask)) != 1:
             return most and MAX_MEMBERS
@@ -74,12 +73,12 @@ class Zones:
         return Zone(zone.id, max(zone.cpu - cpu, 0), max(zone.memory - memory, 0), zone.cards)
 
 
-def _most_zones(zones: Sequence[Zone], kinds: Sequence[CardKind | None], ask: Ask) -> int:
+def _most_zones(zones: Sequence[Zone], kinds: Idle, ask: Ask) -> int:
     """How many zones the member's policy lets it spread over."""
     if ask.policy != RESTRICTED:
         return 1 if ask.policy == SINGLE_ZONE else len(zones)
     wanted = ask.need and ask.need.filter
-    idle = [(index, k) for index, k in enumerate(kinds) if k and wanted and wanted.accepts(k)]
+    idle = [(index, k) for index, k in kinds if k and wanted and wanted.accepts(k)]
     return len(_fewest(zones, ask, idle, len(zones)) or ())
 
 

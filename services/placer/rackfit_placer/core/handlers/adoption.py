@@ -1,6 +1,5 @@
 """Booking a task that was running before rackfit knew of it."""
 
-from collections.abc import Sequence
 from functools import partial
 
 from rackfit_placer.core.fleet.node import Node
@@ -18,6 +17,7 @@ from rackfit_placer.core.model.changes import TASK_ADOPTED
 from rackfit_placer.core.model.launch import check_launch
 from rackfit_placer.core.model.placement import Placement
 from rackfit_placer.core.model.request import ANY_ZONES, Shape
+from rackfit_placer.core.model.slices import Slice
 from rackfit_placer.core.model.why import NO_NODE_FITS, RESOURCES, Why
 from rackfit_placer.core.model.workflow import check_workflow, refuse_workflow
 from rackfit_placer.core.pool import lifecycle, membership, occupancy
@@ -26,6 +26,7 @@ from rackfit_placer.core.scheduling.account_blockers import why_not_allowed
 from rackfit_placer.core.scheduling.sentences import no_such_qos, why_invalid
 from rackfit_placer.core.tasks.task import Task
 from rackfit_placer.core.tasks.transitions import Cause
+from rackfit_proto import scheduler_pb2 as wire
 from rackfit_proto.bounds import MAX_TASK_ZONES
 from rackfit_proto.errors import InvalidInputError, quoted
 from rackfit_proto.events_pb2 import Adopt
@@ -61,7 +62,7 @@ def _admit(pool: Pool, event: Adopt, task: Task) -> Why | None:
             node = fleet.by_name.get(told.node)
             if node is None:
                 return Why(NO_NODE_FITS, f"There is no node {quoted(told.node)}.")
-            placement = _placement(node, request.shape, told.gpus)
+            placement = _placement(node, request.shape, told)
             if placement is None:
                 return Why(RESOURCES, f"Its cards are not free on {quoted(node.name)}.")
             placements.append(placement)
@@ -74,15 +75,23 @@ def _admit(pool: Pool, event: Adopt, task: Task) -> Why | None:
     return None
 
 
-def _placement(node: Node, shape: Shape, indexes: Sequence[int]) -> Placement | None:
-    """It may overdraw the node, since it runs there anyway. No card is booked twice."""
-    need, lent = shape.cards, node.lend(shape)
-    cards = node.cards.candidates(need, among=indexes or None) if need else []
+def _placement(node: Node, shape: Shape, told: wire.Placement) -> Placement | None:
+    """It may overdraw the node, since it runs there anyway. No card or slice is booked twice."""
+    need, lent = shape.gpu, node.lend(shape)
+    cards = node.stock_for(shape).candidates(need, among=told.gpus or None) if need else []
+    named: list[Slice] = []
+    if shape.slices and node.slices and told.gpuSlices:
+        free = [(each, kind) for each, kind, _ in node.slices.free() if each.uuid in told.gpuSlices]
+        named = [each for each, kind in free if shape.slices.filter.accepts(kind)]
+        cards = [(each.card, kind) for each, kind in free if each in named]
     placement = Placement(node.name, lent=lent)
     if need:
         if not (picked := of_one_model(cards, need.cards)):
             return None
         placement = Placement.on_cards(node.name, picked, need, lent)
+        if shape.slices and node.slices:
+            on_picked = [each for each in named if each.card in picked[0]][: need.cards]
+            placement = placement.with_slices(on_picked or node.slices.first_on(picked[0], need))
     if node.zones and node.description.zones:
         ask = Ask(shape.cpu - lent[0], shape.memory - lent[1], need, ANY_ZONES)
         _, zones = node.zones.choose(node.description.zones, (), ask, cards) or (None, ())

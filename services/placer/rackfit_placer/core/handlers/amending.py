@@ -3,7 +3,7 @@
 from typing import Final
 
 from rackfit_placer.core.handlers.arrivals import why_full, why_over_limits, why_refused
-from rackfit_placer.core.model.request import Request, read_request
+from rackfit_placer.core.model.request import Request
 from rackfit_placer.core.model.why import Why
 from rackfit_placer.core.pool import arrays, dependencies, lifecycle, occupancy
 from rackfit_placer.core.pool.pool import Pool
@@ -28,7 +28,7 @@ def requeue(pool: Pool, task: Task) -> str:
     if ended := [each for each in members if each.ending]:
         if not wire.Task.FromString((task.parent or task).message).name:
             return "Its request was not kept whole. Submit it again under a new name."
-        requests = {each.updates: _request_of(each) for each in ended}
+        requests = {each.updates: each.reread() for each in ended}
         wanted = ended[0].fill(wire.Task())
         for request in requests.values():
             why = (
@@ -53,10 +53,6 @@ def requeue(pool: Pool, task: Task) -> str:
     return ""
 
 
-def _request_of(task: Task) -> Request:
-    return read_request(task.fill(wire.Task()))
-
-
 def _refusal(why: Why) -> str:
     return f"{why.reason}: {why.sentence}"
 
@@ -77,7 +73,7 @@ def _revive_array(pool: Pool, task: Task) -> bool:
     """True if it had ended. Either way, it no longer counts as cancelled."""
     task.fate, task.reason, task.controlled_by = NEW, "", ""
     if had_ended := bool(task.ending):
-        _revive(pool, task, _request_of(task))
+        _revive(pool, task, task.reread())
         task.state, task.attempt, task.queued_ns = RUNNING, task.attempt + 1, pool.now_ns
     return had_ended
 

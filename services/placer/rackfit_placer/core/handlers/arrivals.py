@@ -88,7 +88,11 @@ def read_with_defaults(pool: Pool, task: Task, wanted: wire.Task) -> Request:
         account = wanted.account.lower() or task.given_account
         if not wanted.qos and (known := accounts.by_name.get(account)) and known.record:
             task.given_qos = accounts.default_qos(account)
-    return read_request(wanted, task.given_account, task.given_qos)
+    request = read_request(
+        wanted, task.given_account, task.given_qos, reads_slices=pool.reads_slices
+    )
+    task.reads_slices = pool.reads_slices and request.shape.slices is not None
+    return request
 
 
 def why_refused(pool: Pool, request: Request, wanted: wire.Task) -> Why | None:

@@ -11,6 +11,7 @@ from rackfit_placer.core.model.description import describe
 from rackfit_placer.core.model.filters import Selectors, conditions_of
 from rackfit_placer.core.model.placement import Allowance, Placement
 from rackfit_placer.core.model.request import Shape, read_request
+from rackfit_placer.core.model.topology import Levels
 from rackfit_placer.core.model.why import Why
 from rackfit_placer.core.model.workflow import refuse_workflow
 from rackfit_placer.core.policies import pipego, plain_nodes
@@ -31,7 +32,14 @@ def books_nothing(sent: ServerRequest) -> bool:
     return bool(sent.spec.nodes) and not (sent.spec.task.qos or sent.spec.task.account)
 
 
-def answer(settings: Settings, sent: ServerRequest, now_ns: int) -> ServerReply:
+def answer(
+    settings: Settings,
+    sent: ServerRequest,
+    now_ns: int,
+    levels: Levels = (),
+    *,
+    reads_slices: bool = True,
+) -> ServerReply:
     """For a request that books nothing, and so needs no state."""
     task = sent.spec.task
     try:
@@ -43,8 +51,8 @@ def answer(settings: Settings, sent: ServerRequest, now_ns: int) -> ServerReply:
             shape = None
             placements = [_pipego_placement(settings, sent)]
         else:
-            shape = read_request(task).shape
-            placements = _placements(settings, sent, shape)
+            shape = read_request(task, reads_slices=reads_slices).shape
+            placements = _placements(settings, sent, shape, levels)
             if not placements:
                 why = no_inline_node(shape)
                 return reply_without_task(task.name, REJECTED, now_ns, why)
@@ -57,18 +65,23 @@ def answer(settings: Settings, sent: ServerRequest, now_ns: int) -> ServerReply:
     return reply
 
 
-def _placements(settings: Settings, sent: ServerRequest, shape: Shape) -> list[Placement]:
+def _placements(
+    settings: Settings, sent: ServerRequest, shape: Shape, levels: Levels
+) -> list[Placement]:
     _check_node_count(sent)
     policy = ALLOCATIONS.get(settings.inlinePolicy)
     placements = plain_nodes.placements_among(sent.spec, shape, policy) if policy else None
-    return (search_in(settings, sent, shape)(()) or []) if placements is None else placements
+    return (
+        (search_in(settings, sent, shape, levels)(()) or []) if placements is None else placements
+    )
 
 
-def search_in(settings: Settings, sent: ServerRequest, shape: Shape) -> Search:
+def search_in(settings: Settings, sent: ServerRequest, shape: Shape, levels: Levels) -> Search:
     _check_node_count(sent)
     if _as_pipego(settings, sent):
         return partial(_within, shape, _pipego_placement(settings, sent))
     fleet = Fleet()
+    fleet.domains.levels = levels
     for index, node in enumerate(sent.spec.nodes):
         try:
             if node.name in fleet.by_name:
@@ -94,7 +107,8 @@ def _as_pipego(settings: Settings, sent: ServerRequest) -> bool:
     beyond = task.gpu.ByteSize() or task.extendedResources
     beyond = beyond or not all(isinstance(each, Selectors) for each in conditions_of(task))
     beyond = beyond or keys.TOPOLOGY_POLICY in task.annotations
-    beyond = beyond or task.tolerations or any(node.taints for node in sent.spec.nodes)
+    beyond = beyond or len(task.tolerations) or task.HasField("topology")
+    beyond = beyond or any(node.taints for node in sent.spec.nodes)
     return not beyond and task.members <= 1
 
 

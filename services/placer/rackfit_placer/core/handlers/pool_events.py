@@ -11,6 +11,7 @@ from typing import Final
 
 from rackfit_placer.core.model import validation
 from rackfit_placer.core.model.description import describe
+from rackfit_placer.core.model.topology import read_levels
 from rackfit_placer.core.pool import membership, operations
 from rackfit_placer.core.pool.pool import Pool
 from rackfit_placer.core.pool.settings import settings_with
@@ -62,6 +63,10 @@ def _remove_reservation(pool: Pool, event: Event) -> Action:
     return partial(operations.set_window, pool, event.removeReservation.name, None)
 
 
+def _topology(pool: Pool, event: Event) -> Action:
+    return partial(operations.set_levels, pool, read_levels(event.topology.levels))
+
+
 def _check_room_for(pool: Pool, name: str) -> None:
     known = pool.bookings.statuses
     if len(known) >= MAX_POOL_NODES and name not in known:
@@ -95,6 +100,7 @@ def _settings(pool: Pool, event: Event) -> Action:
 
 def _activated(pool: Pool, event: Event) -> Action:
     """This one acts at once, or the deadlines that passed with no placer would fire."""
+    pool.edition = event.edition
     operations.activate(pool, max(pool.now_ns, to_ns(event.time)))
     return pool.queue.try_all_again
 
@@ -106,6 +112,7 @@ POOL_HANDLERS: Final[dict[str, Callable[[Pool, Event], Action]]] = {
     "nodeControl": _node_control,
     "reservation": _reservation,
     "removeReservation": _remove_reservation,
+    "topology": _topology,
     "qosPublished": _qos_published,
     "qosWithdrawn": _qos_withdrawn,
     "accountPublished": _account_published,

@@ -43,7 +43,9 @@ _MOST_LEARNED_OF_AN_ARRAY: Final = 100
 
 def submit(pool: Pool, sent: ServerRequest, by: Principal) -> str | ServerReply:
     if inline.books_nothing(sent):
-        return inline.answer(pool.settings, sent, pool.now_ns)
+        return inline.answer(
+            pool.settings, sent, pool.now_ns, pool.bookings.levels, reads_slices=pool.reads_slices
+        )
     if by.user and not sent.spec.task.user:
         sent = ServerRequest.FromString(sent.SerializeToString())  # The event stays as it came.
         sent.spec.task.user = by.user
@@ -71,7 +73,9 @@ def _admit(pool: Pool, sent: ServerRequest, task: Task) -> Why | None:
         request = read_with_defaults(pool, task, wanted)
         if why := why_refused(pool, request, wanted):
             return why
-        search = inline.search_in(pool.settings, sent, request.shape) if task.inline else None
+        search = None
+        if task.inline:
+            search = inline.search_in(pool.settings, sent, request.shape, pool.bookings.levels)
     except InvalidInputError as error:
         return why_invalid(error)
     size = wanted.array.count

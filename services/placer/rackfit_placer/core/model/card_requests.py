@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Final
 
 from rackfit_placer.core.model.cards import CardFilter, CardKind, CardNeed
-from rackfit_proto import keys
+from rackfit_proto import keys, mig
 from rackfit_proto.errors import InvalidInputError, quoted
 from rackfit_proto.scheduler_pb2 import GpuRequest
 from rackfit_proto.units import MIB, MILLI, whole_quantity
@@ -35,6 +35,31 @@ def card_need(
         large_enough = max(card_filter.min_memory, amount * MIB)
         return CardNeed(1, 0, amount * MIB, card_filter._replace(min_memory=large_enough))
     return CardNeed(amount, MILLI, 0, card_filter)
+
+
+def slice_need(
+    gpu: GpuRequest,
+    gpu_keys: Mapping[str, int],
+    mig_keys: Mapping[str, int],
+    annotations: Mapping[str, str],
+) -> CardNeed:
+    """For a task that names a profile. `mig_keys` are in thousandths, as all counters are."""
+    others = {"gpu.milli": gpu.milli, "gpu.memoryMiB": gpu.memoryMiB, **gpu_keys}
+    ways = [*(["gpu.profile"] if gpu.profile else []), *mig_keys]
+    ways += (way for way, amount in others.items() if amount)
+    ways += ["gpu.count"] if gpu.count and not gpu.profile else []
+    if len(ways) > 1:
+        raise InvalidInputError(
+            f"{ways[0]} and {ways[1]} are both set; ask for one MIG profile, with a count."
+        )
+    profile, milli = gpu.profile, gpu.count * MILLI
+    for key, amount in mig_keys.items():
+        profile, milli = mig.profile_of(key), amount
+    mig.check_profile("gpu.profile", profile)
+    if not milli or milli % MILLI:
+        raise InvalidInputError(f"{ways[0]} needs a count of slices, which is a whole number.")
+    card_filter = _card_filter(gpu, annotations)._replace(profile=profile)
+    return CardNeed(milli // MILLI, MILLI, 0, card_filter)
 
 
 def _card_filter(gpu: GpuRequest, annotations: Mapping[str, str]) -> CardFilter:

@@ -1,12 +1,13 @@
 """GPU cards: what each one is, and what a task needs of them."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
+from rackfit_proto import mig
 from rackfit_proto.gpu_models import names_of
-from rackfit_proto.qos import CARDS, model_resource
+from rackfit_proto.qos import CARD_PARTS, CARDS, PARTS_A_MILLI, model_resource
 from rackfit_proto.units import MILLI, ceil_div
 
 
@@ -18,6 +19,7 @@ class CardKind(NamedTuple):
     interface: str = ""
     memory: int = 0
     product: str = ""
+    profile: str = ""  # If it is set, this is a kind of MIG slice, and the rest is of its card.
 
     @property
     def names(self) -> frozenset[str]:
@@ -30,6 +32,17 @@ def card_resources(names: frozenset[str]) -> tuple[str, ...]:
     return CARDS, *map(model_resource, sorted(names) or [""])
 
 
+@lru_cache(maxsize=4096)
+def card_amounts(model: str, product: str, profile: str, milli: int) -> Mapping[str, int]:
+    """What so many thousandths of a card, or of a slice, count as against each limit."""
+    resources = card_resources(names_of(model, product))
+    if not profile:
+        return dict.fromkeys(resources, milli * PARTS_A_MILLI)
+    slices, units = milli // MILLI, mig.units_of(product or model)
+    of_the_card = dict.fromkeys(resources, slices * mig.parts_of(profile, units))
+    return of_the_card | {model_resource(profile): slices * CARD_PARTS}
+
+
 class CardFilter(NamedTuple):
     models: frozenset[str] = frozenset()  # Empty: any.
     vendor: str = ""
@@ -37,10 +50,12 @@ class CardFilter(NamedTuple):
     min_memory: int = 0
     any_of: frozenset[CardKind] = frozenset()  # Akash's alternatives; an empty part is any.
     barred: frozenset[CardKind] = frozenset()  # Kinds that a quota rules out. No task sets this.
+    profile: str = ""  # Empty: whole cards, and shares of them.
 
     def accepts(self, kind: CardKind) -> bool:
         return (
             (not self.models or not self.models.isdisjoint(kind.names))
+            and self.profile == kind.profile
             and self.vendor in ("", kind.vendor)
             and _same_interface(self.interface, kind)
             and kind.memory >= self.min_memory
@@ -64,7 +79,10 @@ def _matches(wanted: CardKind, kind: CardKind) -> bool:
 
 
 class CardNeed(NamedTuple):
-    """So many `cards`, and on each `milli` thousandths or `memory` bytes."""
+    """So many `cards`, and on each `milli` thousandths or `memory` bytes.
+
+    With a profile in its filter, it is for so many MIG slices, each of which is taken whole.
+    """
 
     cards: int
     milli: int
@@ -72,16 +90,23 @@ class CardNeed(NamedTuple):
     filter: CardFilter
 
     def charge(self, kind: CardKind) -> int:
-        """The thousandths of a card that one member counts as against quota."""
+        """The thousandths of a card that one member takes, rounded up."""
+        if kind.profile:
+            return ceil_div(self.amounts(kind)[CARDS], PARTS_A_MILLI)
         if self.memory:
             return ceil_div(MILLI * self.memory, kind.memory)
         return self.cards * self.milli
 
+    def amounts(self, kind: CardKind) -> Mapping[str, int]:
+        """What one member on this kind of card counts as, against each limit."""
+        milli = self.cards * MILLI if kind.profile else self.charge(kind)
+        return card_amounts(kind.model, kind.product, kind.profile, milli)
+
     def cost(self, kind: CardKind, resource: str) -> int:
-        """What one member on this kind of card counts against a limit on the resource."""
-        return self.charge(kind) if resource in card_resources(kind.names) else 0
+        return self.amounts(kind).get(resource, 0)
 
 
+ONE_WHOLE: Final = CardNeed(1, MILLI, 0, CardFilter())  # A card, or a slice, of any kind.
 KindTest = Callable[[CardKind], bool]
 # From a card's kind and its free thousandths, to a key by which the least is taken.
 CardOrder = Callable[[CardKind, int], tuple[int, int]]

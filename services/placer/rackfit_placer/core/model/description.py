@@ -5,6 +5,7 @@ from typing import Final, NamedTuple
 
 from rackfit_placer.core.model import validation
 from rackfit_placer.core.model.cards import CardKind, CardUse
+from rackfit_placer.core.model.slices import Layout, listed_slices, unnamed_slices
 from rackfit_placer.core.model.taints import Taint, read_taints
 from rackfit_proto import keys, scheduler_pb2
 from rackfit_proto.akash_pb2 import GPU, GPUInfo
@@ -36,7 +37,7 @@ class Description(NamedTuple):
     capacity: tuple[int, int, int]  # CPU, memory, storage.
     used_outside: tuple[int, int, int]
     counters: Mapping[str, int]
-    cards: tuple[CardKind | None, ...]  # None: not ours to give.
+    cards: tuple[CardKind | None, ...]  # None: not ours to give, or only by the slice.
     cards_allocated: int
     cards_in_use: Mapping[int, CardUse]
     lends: tuple[int, int]  # CPU and memory, to offline tasks.
@@ -44,7 +45,12 @@ class Description(NamedTuple):
     zones: tuple[Zone, ...]
     report_s: int  # How often it promises to report. 0: it does not.
     taints: tuple[Taint, ...]
+    slices: Layout
     closed: bool = False  # By an operator or a lease, whatever the description says.
+
+    @property
+    def slice_kinds(self) -> list[CardKind]:
+        return [kind for kind, _ in self.slices.values()]
 
 
 def describe(node: scheduler_pb2.Node) -> Description:
@@ -58,6 +64,13 @@ def describe(node: scheduler_pb2.Node) -> Description:
     else:
         cards, used_outside = _extended_cards(gpu_keys), 0
     unhealthy = _volcano_key(node, keys.GPU_UNHEALTHY_IDS).replace(" ", "").split(",")
+    healthy = [None if str(index) in unhealthy else kind for index, kind in enumerate(cards)]
+    in_use = _cards_in_use(node)
+    if sliced := {index for index, info in enumerate(node.gpu.info) if info.slices}:
+        slices = listed_slices(node, healthy, in_use)
+        healthy = [None if index in sliced else kind for index, kind in enumerate(healthy)]
+    else:
+        slices = unnamed_slices(counters, node.labels)
     return Description(
         node.name,
         node.label,
@@ -66,14 +79,15 @@ def describe(node: scheduler_pb2.Node) -> Description:
         validation.amounts("allocatableResource", node.allocatableResource),
         validation.amounts("requestedResource", node.requestedResource),
         counters,
-        tuple(None if str(index) in unhealthy else kind for index, kind in enumerate(cards)),
+        tuple(healthy),
         used_outside,
-        _cards_in_use(node),
+        in_use,
         _lends(node),
         _volcano_key(node, keys.EVICTING) in _TRUE,
         _zones(node),
         node.reportSeconds,
         read_taints(node.taints) if node.taints else (),
+        slices,
     )
 
 

@@ -110,6 +110,26 @@ class SameLabel(Condition):
         return f"let the members differ in {quoted(self.value)}"
 
 
+class InDomain(Condition):
+    """A node with no value for the level is in none of its domains. The search does the rest."""
+
+    field = "topology"
+
+    @classmethod
+    def read(cls, task: wire.Task) -> Iterator[Self]:
+        if task.topology.required:
+            yield cls(value=task.topology.required)
+
+    def passes(self, node: Description) -> bool:
+        return bool(node.labels.get(self.value))
+
+    def failure(self) -> str:
+        return f"lacks the label {quoted(self.value)}"
+
+    def fix(self) -> str:
+        return f"let the members span more than one {quoted(self.value)}"
+
+
 class Among(Condition):
     """A reservation's own nodes. No field of a task sets this or the next; `Windows` does."""
 
@@ -141,7 +161,7 @@ class Outside(Among):
         return f"is set aside for {self.key}"
 
 
-CONDITIONS: Final[tuple[type[Condition], ...]] = (Selectors, MatchLabel, SameLabel)
+CONDITIONS: Final[tuple[type[Condition], ...]] = (Selectors, MatchLabel, SameLabel, InDomain)
 
 
 def conditions_of(task: wire.Task) -> tuple[Condition, ...]:
@@ -165,12 +185,17 @@ class NodeFilter(NamedTuple):
             and not (self.offline and node.evicting)
             and not (node.taints and self.barring_taints(node))
             and all(condition.passes(node) for condition in self.conditions)
-            and (self.cards is None or any(k and self.cards.accepts(k) for k in node.cards))
+            and (self.cards is None or _has_card(node, self.cards))
         )
 
     def barring_taints(self, node: Description) -> list[Taint]:
         taints = untolerated(node.taints, self.tolerations)
         return [each for each in taints if self.choosy or each.effect != PREFER_NO_SCHEDULE]
+
+
+def _has_card(node: Description, wanted: CardFilter) -> bool:
+    kinds = node.slice_kinds if wanted.profile else node.cards
+    return any(kind and wanted.accepts(kind) for kind in kinds)
 
 
 # It passes every node that an operator or a lease has not closed.

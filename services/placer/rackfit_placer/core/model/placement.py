@@ -4,10 +4,11 @@ import json
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from rackfit_placer.core.model.cards import CardNeed, Picked, card_resources
+from rackfit_placer.core.model.cards import CardNeed, Picked, card_amounts, card_resources
+from rackfit_placer.core.model.slices import NO_CARD, Slice
 from rackfit_proto import keys
 from rackfit_proto.gpu_models import names_of
-from rackfit_proto.units import MIB, bytes_quantity, milli_quantity
+from rackfit_proto.units import MIB, MILLI, bytes_quantity, milli_quantity
 
 
 class ZoneShare(NamedTuple):
@@ -23,12 +24,13 @@ class Placement(NamedTuple):
     node: str
     cards: tuple[int, ...] = ()
     model: str = ""
-    card_milli: int = 0
+    card_milli: int = 0  # For slices it is rounded up, so limits go by `card_amounts`.
     lent: tuple[int, int] = (0, 0)  # The part of its CPU and memory that is lent.
     zones: tuple[ZoneShare, ...] | None = None  # None: the node has none.
     lost: bool = False  # Its node was removed while the rest of the gang stops.
     done: bool = False  # Its executor reported its end, and the rest of the gang goes on.
     product: str = ""
+    slices: tuple[Slice, ...] = ()
 
     @classmethod
     def on_cards(
@@ -42,9 +44,25 @@ class Placement(NamedTuple):
         cards, kind = picked
         return cls(node, cards, kind.model, need.charge(kind), lent, zones, product=kind.product)
 
+    def with_slices(self, slices: Iterable[Slice]) -> "Placement":
+        slices = tuple(slices)
+        cards = sorted({each.card for each in slices} - {NO_CARD})
+        return self._replace(cards=tuple(cards), slices=slices)
+
+    @property
+    def uuids(self) -> list[str]:
+        return [each.uuid for each in self.slices if each.uuid]
+
+    @property
+    def card_amounts(self) -> Mapping[str, int]:
+        """What its cards or slices count as, against each limit."""
+        if slices := self.slices:
+            return card_amounts(self.model, self.product, slices[0].profile, len(slices) * MILLI)
+        return card_amounts(self.model, self.product, "", self.card_milli)
+
     @property
     def card_resources(self) -> tuple[str, ...]:
-        """The limits that `card_milli` counts against."""
+        """The limits on its model of card."""
         return card_resources(names_of(self.model, self.product))
 
 

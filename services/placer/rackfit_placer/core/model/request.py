@@ -5,13 +5,14 @@ from functools import lru_cache
 from typing import Final, NamedTuple
 
 from rackfit_placer.core.model import validation
-from rackfit_placer.core.model.card_requests import card_need
+from rackfit_placer.core.model.card_requests import card_need, slice_need
 from rackfit_placer.core.model.cards import CardKind, CardNeed
 from rackfit_placer.core.model.filters import Condition, NodeFilter, conditions_of
 from rackfit_placer.core.model.launch import LAUNCH_FIELDS
 from rackfit_placer.core.model.taints import EVERY_TAINT, read_tolerations
-from rackfit_proto import keys, qos
-from rackfit_proto.bounds import MAX_MEMBERS, MAX_TASK_CARDS
+from rackfit_placer.core.model.topology import Closeness, read_closeness
+from rackfit_proto import keys, mig, qos
+from rackfit_proto.bounds import MAX_MEMBERS, MAX_TASK_CARDS, MAX_TASK_SLICES
 from rackfit_proto.errors import InvalidInputError, quoted
 from rackfit_proto.scheduler_pb2 import Task
 
@@ -28,13 +29,20 @@ class Shape(NamedTuple):
     memory: int
     storage: int
     counters: tuple[tuple[str, int], ...]
-    cards: CardNeed | None
+    cards: CardNeed | None  # Whole cards, or a share of one.
     node_name: str
     filter: NodeFilter
     members: int
     distinct_nodes: bool
     same_label: str  # The members' nodes must all have one value for this label.
     numa_policy: str
+    slices: CardNeed | None = None  # It never has both these and `cards`.
+    closeness: Closeness | None = None
+
+    @property
+    def gpu(self) -> CardNeed | None:
+        """Cards or slices. Quota counts both alike, but a node books them apart."""
+        return self.cards or self.slices
 
     @property
     def has_strict_zones(self) -> bool:
@@ -53,11 +61,10 @@ class Shape(NamedTuple):
         return self._replace(filter=self.filter._replace(tolerations=EVERY_TAINT))
 
     def barring(self, kinds: Iterable[CardKind]) -> "Shape":
-        assert self.cards
-        cards = self.cards.filter._replace(barred=frozenset(kinds))
-        return self._replace(
-            cards=self.cards._replace(filter=cards), filter=self.filter._replace(cards=cards)
-        )
+        assert self.gpu
+        need = self.gpu._replace(filter=self.gpu.filter._replace(barred=frozenset(kinds)))
+        shape = self._replace(filter=self.filter._replace(cards=need.filter))
+        return shape._replace(cards=need) if self.cards else shape._replace(slices=need)
 
 
 class Request(NamedTuple):
@@ -76,8 +83,13 @@ class Request(NamedTuple):
 NO_REQUEST: Final = Request(Shape(0, 0, 0, (), None, "", NodeFilter(), 0, False, "", ""), "", "", 0)
 
 
-def read_request(task: Task, given_account: str = "", given_qos: str = "") -> Request:
-    """The two that are given stand in for what the task does not name."""
+def read_request(
+    task: Task, given_account: str = "", given_qos: str = "", *, reads_slices: bool = True
+) -> Request:
+    """The two that are given stand in for what the task does not name.
+
+    Without `reads_slices`, nvidia.com/mig-* are plain counters, as in the rules' first edition.
+    """
     validation.check_length("task.account", task.account, qos.MAX_NAME_BYTES)
     validation.check_length("task.qos", task.qos, qos.MAX_NAME_BYTES)
     validation.check_length("task.user", task.user, qos.MAX_NAME_BYTES)
@@ -90,7 +102,11 @@ def read_request(task: Task, given_account: str = "", given_qos: str = "") -> Re
     for field in _NOT_OF_A_SHAPE:
         nameless.ClearField(field)
     body = nameless.SerializeToString()
-    shape = _known_shape(body) if len(body) <= _CACHED_BYTES else _shape(task)
+    shape = (
+        _known_shape(body, reads_slices)
+        if len(body) <= _CACHED_BYTES
+        else _shape(task, reads_slices)
+    )
     qos_name = task.qos.lower() or given_qos or qos.NORMAL
     account = task.account.lower() or given_account
     return Request(
@@ -106,11 +122,11 @@ def read_request(task: Task, given_account: str = "", given_qos: str = "") -> Re
 
 
 @lru_cache(maxsize=4096)
-def _known_shape(body: bytes) -> Shape:
-    return _shape(Task.FromString(body))
+def _known_shape(body: bytes, reads_slices: bool) -> Shape:
+    return _shape(Task.FromString(body), reads_slices)
 
 
-def _shape(task: Task) -> Shape:
+def _shape(task: Task, reads_slices: bool) -> Shape:
     members = task.members or 1
     if members > MAX_MEMBERS:
         raise InvalidInputError(f"members is {members}; the limit is {MAX_MEMBERS}.")
@@ -122,8 +138,11 @@ def _shape(task: Task) -> Shape:
     )
     counters, gpu_keys = validation.extended_resources(task.extendedResources)
     annotations = dict(task.annotations) if task.annotations else {}
-    cards = None
-    if gpu_keys or annotations or task.HasField("gpu"):
+    mig_keys = {k: counters.pop(k) for k in list(counters) if reads_slices and mig.profile_of(k)}
+    cards = slices = None
+    if mig_keys or task.gpu.profile:
+        slices = slice_need(task.gpu, gpu_keys, mig_keys, annotations)
+    elif gpu_keys or annotations or task.HasField("gpu"):
         cards = card_need(task.gpu, gpu_keys, annotations)
     numa_policy = annotations.get(keys.TOPOLOGY_POLICY) or ANY_ZONES
     if numa_policy not in NUMA_POLICIES:
@@ -131,15 +150,16 @@ def _shape(task: Task) -> Shape:
             f"annotations[{keys.TOPOLOGY_POLICY!r}] is {quoted(numa_policy)}; "
             f"choose from {', '.join(NUMA_POLICIES)}."
         )
-    if cards and cards.cards * members > MAX_TASK_CARDS:
+    need, most = cards or slices, MAX_TASK_SLICES if slices else MAX_TASK_CARDS
+    if need and need.cards * members > most:
         raise InvalidInputError(
-            f"gpu.count times members is {cards.cards * members}; the limit is {MAX_TASK_CARDS}."
+            f"gpu.count times members is {need.cards * members}; the limit is {most}."
         )
     node_filter = NodeFilter(
         conditions_of(task),
         task.toleratesUnschedulable,
         annotations.get(keys.QOS_LEVEL) in keys.OFFLINE_LEVELS,
-        cards.filter if cards else None,
+        need.filter if need else None,
         read_tolerations(task.tolerations),
     )
     cpu, memory, storage = validation.amounts("requestedResource", task.requestedResource)
@@ -155,4 +175,6 @@ def _shape(task: Task) -> Shape:
         task.distinctNodes,
         task.sameLabel,
         numa_policy,
+        slices,
+        read_closeness(task.topology),
     )

@@ -35,7 +35,7 @@ def read_amounts(nodes: Sequence[Node]) -> tuple[Table, Table]:
 def placements_among(spec: Spec, shape: Shape, policy: Allocation) -> list[Placement] | None:
     """Empty if no node fits. None if this way cannot tell."""
     wanted = shape.filter
-    if shape.cards or shape.counters or shape.members > 1:
+    if shape.gpu or shape.counters or shape.closeness or shape.members > 1:
         return None
     if wanted.offline or not all(isinstance(each, Selectors) for each in wanted.conditions):
         return None

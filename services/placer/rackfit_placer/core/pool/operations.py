@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Final
 
 from rackfit_placer.core.model.changes import BORROWING_GREW
+from rackfit_placer.core.model.topology import Levels
 from rackfit_placer.core.pool import dependencies, membership, occupancy
 from rackfit_placer.core.pool.pool import Pool
 from rackfit_placer.core.quota.rules import Rules
@@ -83,6 +84,14 @@ def set_window(pool: Pool, name: str, window: Window | None) -> None:
     if pool.windows.named_by[name]:
         _set_times(pool, [task for task in _on_nodes(pool) if task.request.reservation == name])
     windows_changed(pool)
+
+
+def set_levels(pool: Pool, levels: Levels) -> None:
+    """Tasks that run stay where they are."""
+    if levels != pool.bookings.levels:
+        pool.bookings.set_levels(levels)
+        pool.queue.try_all_again()
+        pool.reservations.forecast_again()
 
 
 def windows_changed(pool: Pool) -> None:

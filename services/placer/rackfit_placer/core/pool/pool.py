@@ -1,5 +1,7 @@
 """All the rooms of one pool, wired together."""
 
+from typing import Final
+
 from rackfit_placer.core.fleet.bookings import Bookings, NodeChange
 from rackfit_placer.core.model.changes import (
     BORROWING_GREW,
@@ -23,10 +25,15 @@ from rackfit_proto.events_pb2 import Settings
 from rackfit_proto.scheduler_pb2 import STOPPING
 from rackfit_proto.units import MINUTE_NS
 
+# It grows when a release reads an input otherwise than the last did. The journal and the state say
+# which was in force, so that both go on to mean what they meant. 1: nvidia.com/mig-* are slices.
+EDITION: Final = 1
+
 
 class Pool:
     def __init__(self) -> None:
         self.changes, self.clock, self.settings = Changes(), Clock(), DEFAULT_SETTINGS
+        self.edition = EDITION
         self.tasks = Tasks(self.changes)
         self.bookings = Bookings(self.changes, self._node_changed)
         self.quota = Quota(self.changes, self.clock, self.settings, self.bookings.fleet)
@@ -48,6 +55,10 @@ class Pool:
     @property
     def now_ns(self) -> int:
         return self.clock.now_ns
+
+    @property
+    def reads_slices(self) -> bool:
+        return self.edition >= 1
 
     def use_settings(self, chosen: Settings) -> None:
         self.settings, self.reservations.depth = chosen, chosen.reserveDepth
@@ -87,6 +98,6 @@ class Pool:
     def _may_lend_cards(self, task: Task) -> bool:
         """Whether a claimant could have its cards, together with room that is free beside them."""
         charge = self.quota.charges.get(task)
-        if not charge or not task.request.shape.cards:
+        if not charge or not task.request.shape.gpu:
             return False
         return task.state == STOPPING or self.quota.sharing.may_borrow(charge)

@@ -6,8 +6,10 @@ from typing import Final
 
 from rackfit_placer.core.model.changes import Changes, RecordKind
 from rackfit_placer.core.quota.accounts import Accounts
+from rackfit_placer.core.quota.fairshare import decayed
 from rackfit_placer.core.quota.scopes import BudgetScope, QosScope
 from rackfit_placer.core.tasks.clock import Clock, Due
+from rackfit_proto.qos import CARDS, PARTS_A_MILLI
 from rackfit_proto.units import DAY_NS, ceil_div
 
 PERIODS: Final = "daily", "weekly", "monthly", "quarterly", "yearly"
@@ -26,6 +28,16 @@ def period_bounds_ns(period: str, now_ns: int) -> tuple[int, int]:
         first = day - (day + 4) % 7 * (period == "weekly")  # The day 0 was a Thursday.
         end = first + (7 if period == "weekly" else 1)
     return first * DAY_NS, end * DAY_NS
+
+
+def stored_unit(resource: str) -> int:
+    """Cards are stored, and decay, in thousandths, though they are counted in 7000ths."""
+    return PARTS_A_MILLI if resource.startswith(CARDS) else 1
+
+
+def decayed_budget(resource: str, spent: int) -> int:
+    unit = stored_unit(resource)
+    return decayed(spent // unit) * unit
 
 
 class Budgets:
@@ -58,15 +70,15 @@ class Budgets:
         self.arm(scope)
         return spent
 
-    def rescale(self, scope: QosScope, scale: Callable[[int], int]) -> None:
+    def rescale(self, scope: QosScope, scale: Callable[[str, int], int]) -> None:
         """Replaces what a QoS has spent of each budget, as a reset or a step of decay does."""
-        for meter in scope.spent.values():
-            meter.set(scale(meter.at(self._clock.now_ns)), self._clock.now_ns)
+        for resource, meter in scope.spent.items():
+            meter.set(scale(resource, meter.at(self._clock.now_ns)), self._clock.now_ns)
         self._changes.store(*scope.key)
         self.rearm(scope)
 
     def rescale_accounts(self, accounts: Accounts, scale: Callable[[str, int], int]) -> bool:
-        """`scale` gets a resource too. False if nothing is left that it could change again."""
+        """False if nothing is left that `scale` could change again."""
         now_ns, more = self._clock.now_ns, False
         for account, user, member in accounts.all_members():
             for resource, meter in member.spent.items():

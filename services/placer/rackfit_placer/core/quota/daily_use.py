@@ -22,7 +22,7 @@ class DailyUse:
 
     def add(self, task: Task, sign: int, now_ns: int) -> None:
         shape, qos, user, _, account, *_ = task.request
-        if not (shape.cpu or shape.memory or shape.cards):
+        if not (shape.cpu or shape.memory or shape.gpu):
             return
         for placement in task.placements:
             key = (qos, user, placement.model, account)[: 4 if account else 3]

@@ -9,7 +9,7 @@ from rackfit_placer.core.model.request import Request, Shape
 from rackfit_placer.core.quota.meter import FACTOR_UNIT, FOREVER_NS
 from rackfit_placer.core.quota.rules import Cap, Level, Measure, Rules
 from rackfit_placer.core.quota.scopes import EMPTY_SCOPE, Scope
-from rackfit_proto import qos
+from rackfit_proto import mig, qos
 from rackfit_proto.gpu_models import model_name
 from rackfit_proto.units import MILLI, SECOND_NS, ceil_div
 
@@ -50,18 +50,25 @@ class _Asks(dict[str, tuple[int, int]]):
     """The least and the most of each resource that any placement of a shape would take."""
 
     def __init__(self, shape: Shape) -> None:
-        members, cards = shape.members, shape.cards
+        members, cards = shape.members, shape.gpu
         cpu, memory = shape.cpu * members, shape.memory * members
         card_count = members * cards.cards if cards else 0
         milli = cards.milli if cards else 0
         self._models = cards.filter.models if cards else frozenset()
+        self._profile = cards.filter.profile if cards else ""
         self[qos.JOB] = 1, 1
         self[qos.CPU], self[qos.MEMORY] = (cpu, cpu), (memory, memory)
         self[qos.NODE] = members if shape.distinct_nodes else 1, members
-        self[qos.CARDS] = card_count * (milli or 1), card_count * (milli or MILLI)
+        least, most = (milli or 1) * qos.PARTS_A_MILLI, (milli or MILLI) * qos.PARTS_A_MILLI
+        if profile := self._profile:
+            self[qos.model_resource(profile)] = card_count * most, card_count * most
+            least, most = mig.range_of_parts(profile)
+        self[qos.CARDS] = card_count * least, card_count * most
 
     def __missing__(self, cards_of_a_model: str) -> tuple[int, int]:
         model = cards_of_a_model.partition(":")[2]
+        if self._profile and mig.is_profile(model):  # It is another profile.
+            return 0, 0
         if self._models and model_name(model) not in map(model_name, self._models):
             return 0, 0
         least, most = self[qos.CARDS]

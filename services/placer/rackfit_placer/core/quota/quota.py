@@ -18,11 +18,11 @@ from rackfit_placer.core.model.placement import Placement
 from rackfit_placer.core.model.request import Request
 from rackfit_placer.core.quota.account_rules import own_caps, with_account
 from rackfit_placer.core.quota.accounts import USAGE, Accounts, AccountScope, MemberScope
-from rackfit_placer.core.quota.budgets import Budgets, period_bounds_ns
+from rackfit_placer.core.quota.budgets import Budgets, decayed_budget, period_bounds_ns
 from rackfit_placer.core.quota.catalogue import Catalogue
 from rackfit_placer.core.quota.daily_use import DailyUse
 from rackfit_placer.core.quota.fair_tree import FairTree, TreeKey
-from rackfit_placer.core.quota.fairshare import DECAY_STEPS, FairShare, decayed, faded
+from rackfit_placer.core.quota.fairshare import DECAY_STEPS, FairShare, faded
 from rackfit_placer.core.quota.limits import Breach, Headroom, Verdict, asks_of, check_limits
 from rackfit_placer.core.quota.meter import FACTOR_UNIT, FOREVER_NS, add_rates
 from rackfit_placer.core.quota.rules import Cap, Level, Measure, Rules
@@ -39,7 +39,7 @@ from rackfit_placer.core.tasks.clock import Clock, Due
 from rackfit_placer.core.tasks.task import Task
 from rackfit_proto.accounts_pb2 import Account
 from rackfit_proto.events_pb2 import Settings
-from rackfit_proto.qos import CARDS, CPU, Flag
+from rackfit_proto.qos import CARDS, CPU, PARTS_A_MILLI, Flag
 from rackfit_proto.scheduler_pb2 import STOPPING, SUSPENDED
 from rackfit_proto.units import DAY_NS, SECOND_NS
 
@@ -265,7 +265,7 @@ class Quota:
             self.fair_share.reset(qos, self._clock.now_ns)
         afresh = reset or not old or not rules
         scope.budgets = _budgets_among(rules.caps if rules else ())
-        self._budgets.rescale(scope, lambda spent: 0 if afresh else spent)
+        self._budgets.rescale(scope, lambda _, spent: 0 if afresh else spent)
         # The QoS may have stopped replacing an account's budget that is spent.
         for each in {s for t in scope.tasks for s in _spending(self.scopes_of(t.request))}:
             self._budgets.rearm(each)
@@ -358,11 +358,15 @@ class Quota:
         for qos, scope in self.scopes.items():
             if budgets_decay and decays(qos):
                 more = more or any(m.rate > 0 or m.at(now_ns) > 0 for m in scope.spent.values())
-                self._budgets.rescale(scope, decayed)
+                self._budgets.rescale(scope, decayed_budget)
         more |= self._budgets.rescale_accounts(
             self.accounts,
             lambda key, spent: (
-                faded(spent) if key == USAGE else decayed(spent) if budgets_decay else spent
+                faded(spent)
+                if key == USAGE
+                else decayed_budget(key, spent)
+                if budgets_decay
+                else spent
             ),
         )
         self._changes.announce(BUDGETS_EASED)
@@ -371,7 +375,7 @@ class Quota:
 
     def start_period(self) -> None:
         for scope in self.scopes.values():
-            self._budgets.rescale(scope, lambda _: 0)
+            self._budgets.rescale(scope, lambda *_: 0)
         self._budgets.rescale_accounts(self.accounts, lambda key, spent: spent * (key == USAGE))
         self._changes.announce(BUDGETS_EASED)
         self.arm_periods([Due.PERIOD])
@@ -431,7 +435,7 @@ class Quota:
             return
         request, amounts = charge.request, charge.amounts
         price = sign * self.scopes[request.qos].factor
-        weighed = amounts[CPU] + self._settings.cardWeight * amounts.get(CARDS, 0)
+        weighed = amounts[CPU] + self._settings.cardWeight * amounts.get(CARDS, 0) // PARTS_A_MILLI
         add_rates(scopes[0].spent, amounts, price, task.since_ns, at_ns)
         if request.account:
             amounts = {**amounts, USAGE: weighed}

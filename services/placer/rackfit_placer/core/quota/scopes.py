@@ -20,10 +20,10 @@ def amounts_held(shape: Shape, placements: Sequence[Placement]) -> dict[str, int
         MEMORY: shape.memory * shape.members,
         NODE: len(placements) if len(placements) < 2 else len({p.node for p in placements}),
     }
-    if shape.cards:
+    if shape.cards or shape.slices:
         for placement in placements:
-            for resource in placement.card_resources:
-                amounts[resource] = amounts.get(resource, 0) + placement.card_milli
+            for resource, amount in placement.card_amounts.items():
+                amounts[resource] = amounts.get(resource, 0) + amount
     return amounts
 
 

@@ -144,10 +144,10 @@ class Sharing:
         if not self.is_on:
             return None
         request, shape = task.request, task.request.shape
-        cpu, memory = (0, 0) if shape.cards else (shape.cpu, shape.memory)
+        cpu, memory = (0, 0) if shape.gpu else (shape.cpu, shape.memory)
         counted = task.reservation is not None
         return Cohort(
-            request.account, shape.cards, shape.members, cpu, memory, request.never_borrow, counted
+            request.account, shape.gpu, shape.members, cpu, memory, request.never_borrow, counted
         )
 
     def covers(self, cohort: Cohort) -> tuple[Cover, ...]:
@@ -206,12 +206,12 @@ class Sharing:
 
     def never_borrow_caps(self, request: Request) -> list[Cap]:
         """The guarantee, as limits on the account's tasks that never borrow."""
-        own, need = self._accounts.by_name.get(request.account), request.shape.cards
+        own, need = self._accounts.by_name.get(request.account), request.shape.gpu
         guarantee = own.guarantee if own else {}
         named = {r: n for r, n in guarantee.items() if r.startswith(CARDS) == bool(need)}
         for kind in self._fleet.usable_kinds(need) if need and named else ():
-            if guarantee.keys().isdisjoint(resources := card_resources(kind.names)):
-                named[resources[-1]] = 0
+            if need and guarantee.keys().isdisjoint(need.amounts(kind)):
+                named[card_resources(kind.names)[-1]] = 0
         return [
             guarantee_cap(resource, amount, own.shown_name if own else "")
             for resource, amount in sorted(named.items()) or [(JOB, 0)]
@@ -232,7 +232,7 @@ def amounts_on(cohort: Cohort, kind: CardKind) -> dict[str, int]:
     """What a task would be judged by, with all of its members on this kind of card."""
     if not cohort.cards:
         return {CPU: cohort.cpu * cohort.members, MEMORY: cohort.memory * cohort.members}
-    return dict.fromkeys(card_resources(kind.names), cohort.cards.charge(kind) * cohort.members)
+    return {key: each * cohort.members for key, each in cohort.cards.amounts(kind).items()}
 
 
 def beyond(use: Amounts, guarantee: Amounts) -> tuple[int, int]:

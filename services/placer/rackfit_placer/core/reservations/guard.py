@@ -101,6 +101,9 @@ class AroundHeads:
         self._time_limit_s = time_limit_s
         self.moment: EndKey = (0, 0, 0)
 
+    def touches(self, node: Node) -> bool:
+        return node.name in self._ahead.by_node
+
     def __call__(
         self, node: Node, allowed: KindTest | None = None, order: CardOrder | None = None
     ) -> Placement | None:

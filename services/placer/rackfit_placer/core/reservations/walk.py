@@ -92,8 +92,15 @@ class Walk:
         last_step, guard = fleet.steps + SEARCH_STEPS, self._guard if self._ahead.in_order else None
         while passed := list(islice(ends, stride)):
             fleet.steps = before = fleet.steps + _STEPS_A_SEARCH
+            # The tightest domain can change with any booking, and the first only with more room.
             found = find_placements(
-                fleet, self._shape, Policy(), self._allowances, guard, self._suitable
+                fleet,
+                self._shape,
+                Policy(),
+                self._allowances,
+                guard,
+                self._suitable,
+                best_fit=False,
             )
             if found:
                 return self._guard.moment if guard else passed[-1], found
@@ -160,7 +167,7 @@ class _Tally:
     """The members of one shape that each group of nodes has room for."""
 
     def __init__(self, fleet: Fleet, shape: Shape) -> None:
-        self._shape, self._groups = shape, fleet.groups(shape.same_label)
+        self._shape, self._groups = shape, fleet.domains.confining(shape)
         self._by_node: Counter[Node] = Counter()
         self._by_group: Counter[int] = Counter()
 

@@ -58,7 +58,9 @@ def _find_room(pool: Pool, task: Task, verdict: Verdict, within: Mask | None) ->
     if not found or not (pool.queue.first_contender() or pool.reservations.preemptors):
         return Attempt(verdict, found)
     guard = guard_for(pool, task, verdict)
-    if any(guard.touches(fleet.by_name[each.node]) for each in found):
+    # Best fit compares all domains, so even room that is reserved elsewhere can change its choice.
+    compares = shape.closeness and (guard.is_bound or pool.reservations.preemptors)
+    if compares or any(guard.touches(fleet.by_name[each.node]) for each in found):
         found = find_placements(fleet, shape, pool.policy, allowances, guard, within)
         if not found:
             return Attempt(verdict, None, Reserved.ROOM, guard.passable_s)

@@ -147,9 +147,7 @@ class _Reclaim:
         )
         assert cohort
         self._shape = shape
-        if shape.cards and (
-            others := set(pool.bookings.fleet.usable_kinds(shape.cards)) - cover.kinds
-        ):
+        if shape.gpu and (others := set(pool.bookings.fleet.usable_kinds(shape.gpu)) - cover.kinds):
             self._shape = shape.barring(others)
         # The least that it takes of each resource, on any of the kinds that cover it.
         on_each = [amounts_on(cohort, kind) for kind in cover.kinds]
@@ -218,7 +216,7 @@ class _Reclaim:
             return None
         allowances = list(verdict.allowances)
         if (
-            self._shape.cards
+            self._shape.gpu
             and self._shape.members > 1
             and not (self._own or task.request.never_borrow)
         ):

@@ -69,7 +69,7 @@ class Prospects:
                 fleet, each, allowances, room * fleet.passing(each), mask
             )
             mask = mask & counted
-        groups = fleet.groups(shape.same_label)
+        groups = fleet.domains.confining(shape)
         emptiness = np.bincount(groups, self._members(free) * mask)
         for number in sorted(set(groups[mask].tolist()), key=lambda n: (-emptiness[n], n)):
             yield number, mask & (groups == number)

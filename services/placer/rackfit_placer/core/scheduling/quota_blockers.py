@@ -168,14 +168,14 @@ class QuotaReserved(AfterAttempt):
         if self._too_much is None:
             return super().key()
         qos = self.task.request.qos
-        return QuotaReserved, qos, self._too_much, self.shape.cards, self.time_limit_s
+        return QuotaReserved, qos, self._too_much, self.shape.gpu, self.time_limit_s
 
     @cached_property
     def _too_much(self) -> tuple[Cap, int] | None:
         """The limit, and the least that the task takes of it, if the head cannot spare that."""
         if not self.attempt.spare:
             return None
-        (cap, spare), need = self.attempt.spare, self.shape.cards
+        (cap, spare), need = self.attempt.spare, self.shape.gpu
         least, _ = asks_of(self.shape)[cap.resource]
         if need and cap.resource.startswith(CARDS):
             kinds = self.pool.bookings.fleet.usable_kinds(need)

@@ -70,6 +70,10 @@ def needs(shape: Shape) -> str:
         count = decimal_text(cards.cards * cards.milli, MILLI)
         amount_text = f"{cards.memory // MIB} MiB of one" if cards.memory else count
         parts.append(f"{amount_text} GPU" + (f" ({models})" if models else ""))
+    if slices := shape.slices:
+        models = " or ".join(map(quoted, sorted(slices.filter.models)[:8]))
+        count = f"{slices.cards} MIG slice{'s' * (slices.cards > 1)} of {slices.filter.profile}"
+        parts.append(count + (f" ({models})" if models else ""))
     text = ", ".join(parts) or "a place"
     if shape.has_strict_zones:
         text += f" as {shape.numa_policy}"
@@ -77,6 +81,8 @@ def needs(shape: Shape) -> str:
         text = f"{shape.members} members of {text} each"
     if shape.node_name:
         return f"{text} on the node {quoted(shape.node_name)}"
-    if shape.filter.conditions:
+    if required := shape.closeness and shape.closeness.required:
+        text += f" within one {quoted(required)}"
+    if len(shape.filter.conditions) > bool(required):
         return f"{text} on nodes with the task's labels"
     return text

@@ -3,6 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from fractions import Fraction
 from json.encoder import encode_basestring_ascii
 from typing import Final
 
@@ -13,6 +14,7 @@ from rackfit_placer.core.model.description import describe
 from rackfit_placer.core.pool import membership, operations
 from rackfit_placer.core.pool.pool import Pool
 from rackfit_placer.core.pool.settings import settings_with
+from rackfit_placer.core.quota.budgets import stored_unit
 from rackfit_placer.core.quota.meter import Meter
 from rackfit_placer.core.quota.rules import Rules
 from rackfit_placer.core.reservations.windows import Window
@@ -103,6 +105,8 @@ def _pool_state(pool: Pool) -> PoolState:
         arrivals=pool.tasks.arrivals,
         endings=pool.tasks.endings,
         settings=pool.settings,
+        levels=pool.bookings.levels,
+        edition=pool.edition,
     )
 
 
@@ -111,6 +115,8 @@ def _load_pool(pool: Pool, value: bytes) -> None:
     pool.clock.now_ns, pool.clock.active_since_ns = state.now_ns, state.active_since_ns
     pool.tasks.arrivals, pool.tasks.endings = state.arrivals, state.endings
     pool.use_settings(settings_with(state.settings))
+    pool.edition = state.edition
+    pool.bookings.set_levels(tuple(state.levels))
 
 
 def _status_state(pool: Pool, name: str) -> bytes | None:
@@ -138,12 +144,26 @@ def _settled(value: bytes) -> dict[str, int]:
     return {key: int(text) for key, text in Totals.FromString(value).settled.items()}
 
 
+def _spent_totals(meters: Iterable[tuple[str, Meter]]) -> Totals | None:
+    settled = {key: _in_units(m.settled, stored_unit(key)) for key, m in meters if m.settled}
+    return Totals(settled=settled) if settled else None
+
+
+def _in_units(amount: int, unit: int) -> str:
+    return f"{amount}/{unit}" if amount % unit else str(amount // unit)
+
+
+def _spent(value: bytes) -> dict[str, int]:
+    texts = Totals.FromString(value).settled.items()
+    return {key: int(Fraction(text) * stored_unit(key)) for key, text in texts}
+
+
 def _spent_state(pool: Pool, name: str) -> Totals | None:
-    return _totals(pool.quota.scopes[name].spent.items())
+    return _spent_totals(pool.quota.scopes[name].spent.items())
 
 
 def _load_spent(pool: Pool, value: bytes, name: str) -> None:
-    for resource, settled in _settled(value).items():
+    for resource, settled in _spent(value).items():
         pool.quota.scopes[name].spent[resource].settled = settled
 
 
@@ -166,11 +186,11 @@ def _member_state(pool: Pool, name: str, user: str) -> Totals | None:
         return None
     ranked = Meter()
     ranked.settled = member.ranked
-    return _totals([*member.spent.items(), (_RANKED, ranked)])
+    return _spent_totals([*member.spent.items(), (_RANKED, ranked)])
 
 
 def _load_member(pool: Pool, value: bytes, name: str, user: str) -> None:
-    accounts, settled = pool.quota.accounts, _settled(value)
+    accounts, settled = pool.quota.accounts, _spent(value)
     accounts.member(name, user).ranked = settled.pop(_RANKED, 0)
     for resource, amount in settled.items():
         accounts.adjust(accounts.named(name), user, resource, amount)

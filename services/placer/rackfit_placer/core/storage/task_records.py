@@ -5,7 +5,8 @@ from operator import attrgetter
 from typing import Final
 
 from rackfit_placer.core.model.placement import Placement, ZoneShare
-from rackfit_placer.core.model.request import Request, read_request
+from rackfit_placer.core.model.request import Request
+from rackfit_placer.core.model.slices import Slice
 from rackfit_placer.core.pool import dependencies, occupancy
 from rackfit_placer.core.pool.pool import Pool
 from rackfit_placer.core.tasks.clock import Due
@@ -48,10 +49,13 @@ def encode(pool: Pool, name: str) -> TaskState | None:
 def _encode_placement(placement: Placement, stored: state_pb2.Seat) -> None:
     """Setting a field costs more than testing it, and most placements use few."""
     stored.node = placement.node
-    if placement.cards:
+    if placement.cards or placement.slices:
         stored.cards.extend(placement.cards)
         stored.model, stored.card_milli = placement.model, placement.card_milli
         stored.product = placement.product
+        for each in placement.slices:
+            stored.profile = each.profile
+            stored.slices.add(card=each.card, uuid=each.uuid)
     if any(placement.lent) or placement.lost or placement.done or placement.zones is not None:
         stored.lent_cpu, stored.lent_memory = placement.lent
         stored.on_zones, stored.lost, stored.done = (
@@ -75,6 +79,7 @@ def _placement(stored: state_pb2.Seat) -> Placement:
         stored.lost,
         stored.done,
         stored.product,
+        tuple(Slice(each.card, stored.profile, each.uuid) for each in stored.slices),
     )
 
 
@@ -114,7 +119,7 @@ def load_all(pool: Pool, records: Iterable[tuple[str, bytes]]) -> None:
             ended.append(task)
             continue
         alike = state.array_name, task.updates
-        request = of_elements.get(alike) or read_request(task.fill(scheduler_pb2.Task()))
+        request = of_elements.get(alike) or task.reread()
         if task.parent:
             of_elements[alike] = request
         occupancy.accept(pool, task, request)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Final
 
+from rackfit_placer.core.model.cards import CardKind
 from rackfit_placer.core.tasks.task import Task
 from rackfit_proto.bounds import MAX_REASON_BYTES
 from rackfit_proto.errors import quoted
@@ -74,7 +75,7 @@ def failure_sentence(task: Task) -> str:
 def describe_attempt(task: Task, now_ns: int, record: Attempt) -> Attempt:
     """Fills an empty record with the attempt of a live task so far, less its placements."""
     request = task.request
-    shape, need = request.shape, request.shape.cards
+    shape, need = request.shape, request.shape.gpu
     record.task, record.number, record.state = task.name, task.attempt, task.state
     record.user, record.account, record.qos = request.user, request.account, request.qos
     record.members, record.milliCPU, record.memory = shape.members, shape.cpu, shape.memory
@@ -87,6 +88,8 @@ def describe_attempt(task: Task, now_ns: int, record: Attempt) -> Attempt:
         record.runMilliseconds = task.ran_until(now_ns) // _NS_A_MS
         if need:
             record.milliCards = task.placements[0].card_milli
+    elif need and shape.slices:
+        record.milliCards = need.charge(CardKind(profile=need.filter.profile))
     elif need:
         record.milliCards = need.cards * min(need.milli, MILLI)
     return record
@@ -97,7 +100,7 @@ def close_attempt(task: Task, now_ns: int) -> Attempt:
     record = describe_attempt(task, now_ns, Attempt())
     set_ns(record.ended, now_ns)
     for placement in task.placements:
-        record.placements.add(node=placement.node, gpus=placement.cards)
+        record.placements.add(node=placement.node, gpus=placement.cards, gpuSlices=placement.uuids)
     if task.report:
         summed = Finish.FromString(task.report)
         record.MergeFrom(

@@ -87,5 +87,7 @@ def show_placements(
             annotations = shown.annotations
             annotations[keys.GPU_INDEX] = ",".join(map(str, placement.cards))
             annotations[keys.PREDICATE_TIME] = str(placed_ns)
+        if placement.slices:
+            shown.gpuSlices.extend(placement.uuids)
         if placement.zones is not None:
             shown.annotations[keys.TOPOLOGY_DECISION] = decision_json(placement.zones, need)

@@ -7,7 +7,7 @@ from typing import Final, NamedTuple
 
 from rackfit_placer.core.model.changes import Change
 from rackfit_placer.core.model.placement import Placement, by_node
-from rackfit_placer.core.model.request import NO_REQUEST, Request
+from rackfit_placer.core.model.request import NO_REQUEST, Request, read_request
 from rackfit_placer.core.model.why import (
     ARRAY_LIMIT,
     BEGIN_TIME,
@@ -115,6 +115,7 @@ class Task:
     endpoint: bytes = b""
     report: bytes = b""  # A `Finish` that sums up those of this attempt so far.
     record: bytes = b""  # An `Attempt`, once it has ended.
+    reads_slices: bool = False  # Any nvidia.com/mig-* that it asks for is slices, and no counter.
 
     @property
     def original_arrival(self) -> int:
@@ -158,6 +159,11 @@ class Task:
         for field, value in Update.FromString(self.updates).ListFields() if self.updates else ():
             setattr(wanted, field.name, value)
         return wanted
+
+    def reread(self) -> Request:
+        """Its request, from its message, by the rules under which it came."""
+        reads_slices = (self.parent or self).reads_slices
+        return read_request(self.fill(wire.Task()), reads_slices=reads_slices)
 
     @property
     def owner(self) -> tuple[str, str]:

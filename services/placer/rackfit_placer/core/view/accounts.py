@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from operator import attrgetter
 from typing import Final, NamedTuple
 
-from rackfit_placer.core.model.cards import card_resources
+from rackfit_placer.core.model.cards import ONE_WHOLE
 from rackfit_placer.core.model.request import Request
 from rackfit_placer.core.pool.pool import Pool
 from rackfit_placer.core.quota.account_rules import own_caps
@@ -102,15 +102,16 @@ class AccountsView:
     def guarantee_needed(self, request: Request) -> tuple[str, int, int] | None:
         """A resource, how much of it the task's account is guaranteed, and how much it needs."""
         account, shape = self._tree.by_name.get(request.account), request.shape
-        if not account or not account.record or not (shape.cards or shape.cpu):
+        if not account or not account.record or not (shape.gpu or shape.cpu):
             return None
-        resource = CARDS if shape.cards else CPU
-        if shape.cards and CARDS not in account.guarantee:
-            kinds = self._pool.bookings.fleet.usable_kinds(shape.cards)
-            counted = {each for kind in kinds for each in card_resources(kind.names)}
+        resource = CARDS if shape.gpu else CPU
+        if shape.gpu and CARDS not in account.guarantee:
+            kinds = self._pool.bookings.fleet.usable_kinds(shape.gpu)
+            counted = {each for kind in kinds for each in shape.gpu.amounts(kind)}
             resource = min(counted & account.guarantee.keys(), default=CARDS)
-        needed = account.holds(resource) + asks_of(shape)[family(resource)][1]
-        return resource, account.guarantee.get(resource, 0) // MILLI, ceil_div(needed, MILLI)
+        asks, unit = asks_of(shape), UNITS[family(resource)]
+        needed = account.holds(resource) + max(asks[resource][1], asks[family(resource)][1])
+        return resource, account.guarantee.get(resource, 0) // unit, ceil_div(needed, unit)
 
     def borrowers(self) -> list[Borrowing]:
         """Who holds more than they are guaranteed, most first. Nobody, where nobody is."""
@@ -123,7 +124,7 @@ class AccountsView:
             account = self._tree.named(name)
             cards, cpus = beyond(account.own_use, {} if account.children else account.guarantee)
             names = [task.name for task in sorted(own, key=attrgetter("arrival"), reverse=True)]
-            found.append(Borrowing(account.shown_name, cards / MILLI, cpus / MILLI, names))
+            found.append(Borrowing(account.shown_name, cards / UNITS[CARDS], cpus / MILLI, names))
         return sorted(found, key=lambda each: (-each.cards, -each.cpus, each.account))
 
     def brief_rows(self, most: int) -> list[AccountRow]:
@@ -236,8 +237,8 @@ class AccountsView:
 def fleet_total(pool: Pool, resource: str) -> int:
     fleet = pool.bookings.fleet
     if resource.startswith(CARDS):
-        counts = (n for k, n in fleet.card_kinds.items() if resource in card_resources(k.names))
-        return MILLI * sum(counts)
+        kinds = *fleet.card_kinds.items(), *fleet.census.slice_kinds.items()
+        return sum(count * ONE_WHOLE.cost(kind, resource) for kind, count in kinds)
     return sum(node.description.capacity[resource == MEMORY] for node in fleet.nodes)
 
 

@@ -157,18 +157,22 @@ def _filters(wanted: NodeFilter) -> Iterator[tuple[str, str, NodeFilter]]:
     for condition in wanted.conditions:
         yield condition.name, condition.failure(), ANY_OPEN_NODE._replace(conditions=(condition,))
     if wanted.cards:
-        yield "cards", "has no card to give", ANY_OPEN_NODE._replace(cards=CardFilter())
+        profile = wanted.cards.profile
+        lacked = f"slice of {profile}" if profile else "card to give"
+        yield "cards", f"has no {lacked}", ANY_OPEN_NODE._replace(cards=CardFilter(profile=profile))
     yield "cardKind", "has no card of the kind asked for", wanted
 
 
 def _parts(shape: Shape) -> Iterator[tuple[str, str, Shape]]:
     """Each resource alone, and then all together, which only NUMA zones can refuse."""
     bare = shape._replace(
-        cpu=0, memory=0, storage=0, counters=(), cards=None, numa_policy=ANY_ZONES
+        cpu=0, memory=0, storage=0, counters=(), cards=None, slices=None, numa_policy=ANY_ZONES
     )
     if shape.cards:
         lacking = "few cards" if shape.cards.milli == MILLI else "little of any card"
         yield "cards", lacking, bare._replace(cards=shape.cards)
+    if shape.slices:
+        yield "cards", "few slices", bare._replace(slices=shape.slices)
     yield "cpu", "few CPUs", bare._replace(cpu=shape.cpu)
     yield "memory", "little memory", bare._replace(memory=shape.memory)
     yield "storage", "little storage", bare._replace(storage=shape.storage)
