@@ -7,7 +7,7 @@ from collections import defaultdict, deque
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Sequence
 from contextlib import aclosing
 from pathlib import Path
-from typing import Literal, Self, TypedDict, TypeVar, Unpack
+from typing import TYPE_CHECKING, Literal, Self, TypedDict, TypeVar, Unpack
 
 from rackfit import specs
 from rackfit.errors import DeniedError, RackfitTimeoutError, TaskError, error_for, state_sentence
@@ -19,13 +19,11 @@ from rackfit.live.connection import find_cluster
 from rackfit.live.history import HistoryFilters, search_history
 from rackfit.live.logs import Logs
 from rackfit.live.output import Outputs
-from rackfit.live.pool_copy import read_view
 from rackfit.live.sender import Sender, patiently, route
 from rackfit.live.watching import ReplyFeed
 from rackfit.specs import qos_change
 from rackfit_bus.kafka.clients import Cluster
 from rackfit_bus.records import check_input
-from rackfit_placer.core.checks import check_node
 from rackfit_proto import (
     Account,
     AccountRef,
@@ -45,6 +43,7 @@ from rackfit_proto import (
     State,
     Task,
     TaskRef,
+    Topology,
 )
 from rackfit_proto.errors import InvalidInputError, quoted
 from rackfit_proto.roles import UNAUTHENTICATED
@@ -52,6 +51,10 @@ from rackfit_proto.scheduler_pb2 import Spec
 from rackfit_proto.slurm_pb2 import AddQosReq, DeleteQosReq
 from rackfit_proto.states import ENDED, NOT_ACCEPTED, ON_NODES
 from rackfit_qos.readers import read_accounts, read_catalogue
+
+if TYPE_CHECKING:
+    from rackfit.defrag.planning import Step
+    from rackfit_placer.core.view import View
 
 T = TypeVar("T")
 
@@ -267,6 +270,8 @@ class AsyncClient:
 
     async def report_nodes(self, *nodes: Node) -> None:
         """Adds the nodes or replaces their descriptions. If one is invalid, none is sent."""
+        from rackfit_placer.core.checks import check_node
+
         for node in nodes:
             try:
                 check_node(node)
@@ -295,9 +300,24 @@ class AsyncClient:
 
     async def list_reservations(self) -> list[Reservation]:
         """Those that have not ended. It reads the pool's state, so it needs a viewer's rights."""
-        return (
-            await self._within_timeout(lambda: read_view(self._cluster, self._pool))
-        ).reservations()
+        return (await self._view()).reservations()
+
+    async def set_topology(self, *levels: str) -> None:
+        """The keys of the labels that describe the network, widest first: `("block", "rack")`."""
+        await self._change(Event(topology=Topology(levels=levels)))
+
+    async def topology(self) -> list[str]:
+        """The levels. It reads the pool's state, so it needs a viewer's rights."""
+        return list((await self._view()).fleet.levels)
+
+    async def defragment(self, *names: str, apply: bool = False) -> list["Step"]:
+        """The requeues that would start these waiting tasks, or the first few. See `defrag`."""
+        from rackfit.defrag.applying import apply_steps
+        from rackfit.defrag.planning import plan
+
+        view = await self._view()
+        steps = (await asyncio.to_thread(plan, view, names)).steps
+        return [each async for each in apply_steps(self._sender, view, steps)] if apply else steps
 
     async def list_qos(self) -> list[Slurmdb_qos_rec]:
         """The catalogue, with every change that has been answered."""
@@ -329,6 +349,11 @@ class AsyncClient:
     async def remove_account(self, name: str) -> None:
         """Its running tasks go on, and its waiting tasks stay."""
         await self._change(Event(removeAccount=AccountRef(name=name)))
+
+    async def _view(self) -> "View":
+        from rackfit.live.pool_copy import read_view  # The placer's code takes long to import.
+
+        return await self._within_timeout(lambda: read_view(self._cluster, self._pool))
 
     async def _connect_early(self) -> None:
         """For watching a task and reading its output. A failure comes again when that is tried."""

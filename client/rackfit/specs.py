@@ -6,7 +6,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import TypedDict, Unpack
 
-from rackfit.formats import task_fields
+from rackfit.formats import taint_words, task_fields
 from rackfit.formats.workflow_fields import future_moment
 from rackfit.sacctmgr import fields as qos_fields
 from rackfit_proto import Node, Reservation, Slurmdb_qos_rec, Task, Update
@@ -25,12 +25,16 @@ class TaskFields(TypedDict, total=False):
     gpus: float | str
     gpu_memory: str
     gpu_models: str | Sequence[str]
+    gpu_profile: str
     min_card_memory: str
     time_limit: str
     max_wait: str
     members: int
     distinct_nodes: bool
     same_label: str
+    required_topology: str
+    preferred_topology: str
+    tolerations: str | Sequence[str]
     node: str
     labels: Mapping[str, str]
     resources: Mapping[str, int | str]
@@ -66,15 +70,21 @@ def node(
     gpu_model: str = "",
     gpu_memory: str = "",
     labels: Mapping[str, str] = {},
+    taints: Sequence[str] = (),
+    gpu_slices: Sequence[str] = (),
 ) -> Node:
-    """One whose cards are alike, each of `gpu_memory`. Set anything else on the `Node` itself."""
+    """One whose cards are alike, each of `gpu_memory` and divided into any `gpu_slices`.
+
+    Set anything else on the `Node` itself.
+    """
     amounts = task(name, cpus=cpus, memory=memory, storage=storage).requestedResource
-    if (gpu_model or gpu_memory) and not gpus:
-        raise InvalidInputError("gpu_model and gpu_memory need gpus, the number of cards.")
-    made = Node(name=name, labels=labels)
+    if (gpu_model or gpu_memory or gpu_slices) and not gpus:
+        raise InvalidInputError("gpu_model, gpu_memory and gpu_slices need gpus, a count.")
+    made = Node(name=name, labels=labels, taints=taint_words.taints(task_fields.texts(taints)))
+    slices = [{"profile": each} for each in task_fields.texts(gpu_slices)]
     made.allocatableResource.MergeFromString(amounts.SerializeToString())  # The same fields.
     for _ in range(gpus):
-        made.gpu.info.add(name=gpu_model, memory_size=gpu_memory)
+        made.gpu.info.add(name=gpu_model, memory_size=gpu_memory, slices=slices)
     return made
 
 

@@ -4,8 +4,10 @@ import json
 
 import pytest
 
+import rackfit
 from rackfit.formats.task_fields import task_from
 from rackfit.why import explain_unsent, trials
+from rackfit_placer.core.placer import EDITION
 from rackfit_proto import Event
 from tests.support.replays import replayed
 
@@ -110,3 +112,20 @@ def test_any_moment_of_a_log(pool, cli, tmp_path):
     assert (ask("t")["state"], ask("t")["since"]) == ("TIMEOUT", "2026-01-01T01:40:00Z")
     assert ask("refused")["fixes"][0]["text"] == "ask for 6 cards"
     assert ask("nobody")["state"] == "UNKNOWN"
+
+
+def test_a_taint_a_level_and_a_profile_each_have_their_fix():
+    spot = rackfit.node("spot", cpus=9, memory="1Gi", taints=["spot=yes:NoSchedule"])
+    sliced = rackfit.node("mig", cpus=0, memory="1Gi", gpus=1, gpu_slices=["3g.40gb", "1g.10gb"])
+    racks = [rackfit.node(r, cpus=4, memory="1Gi", labels={"block": "b", "rack": r}) for r in "xy"]
+    events = [Event(activated={}, edition=EDITION), Event(topology={"levels": ["block", "rack"]})]
+    view = replayed(events + [Event(node=each) for each in (spot, sliced, *racks)]).view
+
+    def fixes_of(**fields):
+        return fixes(explain_unsent(view, task_from({"name": "new"}, fields)))
+
+    assert "tolerate the taint 'spot=yes:NoSchedule'" in fixes_of(cpus=9)
+    gang = fixes_of(cpus=4, members=2, required_topology="rack")
+    assert "require one 'block' in place of one 'rack'" in gang
+    assert fixes_of(gpu_profile="1g.10gb", gpus=2) == ["ask for 1 slice"]
+    assert "ask for the MIG profile 3g.40gb" in fixes_of(gpu_profile="2g.20gb")

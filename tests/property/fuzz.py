@@ -21,10 +21,11 @@ from rackfit.replay.engine import Engine
 from rackfit_bus.deciding.decider import Decider
 from rackfit_bus.records import EVENT_HEADERS, Record
 from rackfit_bus.topics import PoolTopics
-from rackfit_placer.core.placer import RESERVATION_EVENTS, TASK_EVENTS
+from rackfit_placer.core.placer import TASK_EVENTS
 from rackfit_placer.service import placer_service
 from rackfit_proto import Settings
 from rackfit_proto.errors import InvalidInputError
+from rackfit_proto.event_kinds import RESERVATION_EVENTS
 from rackfit_proto.state_pb2 import Checkpoint
 from rackfit_proto.units import SECOND_NS, quantity, whole_quantity
 from rackfit_qos.service import qos_service

@@ -41,6 +41,24 @@ PartitionName=all Default=YES
 PartitionName=big Nodes=fat,h100-[09]
 PartitionName=none Nodes=""
 """
+TOPOLOGY_CONF = """\
+SwitchName=s0 Nodes=n[1-2] LinkSpeed=400  # A comment.
+switchname=s1 nodes=n3,n4
+SwitchName=s2 Nodes=n[5-6],gone
+SwitchName=spine-a Switches=s[0-1]
+SwitchName=spine-b Switches=s[0-1]
+SwitchName=top Switches=spine-a,spine-b,s2
+"""
+MIG_CARDS = """\
+index, uuid, name, memory.total [MiB], mig.mode.current
+0, GPU-0, NVIDIA A100-SXM4-80GB, [Insufficient Permissions], Enabled
+1, GPU-1, NVIDIA A100-SXM4-80GB, 81920 MiB, Disabled
+GPU 0: NVIDIA A100-SXM4-80GB (UUID: GPU-0)
+  MIG 3g.40gb     Device  0: (UUID: MIG-a)
+  MIG 1g.10gb     Device  1: (UUID: MIG-b)
+  MIG 1g.10gb     Device  2: (UUID: MIG-c)
+GPU 1: NVIDIA A100-SXM4-80GB (UUID: GPU-1)
+"""
 HAMI = """
 kind: Node
 metadata:

@@ -3,6 +3,7 @@
 import asyncio
 import shutil
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Final
@@ -43,7 +44,10 @@ class CardWatch:
     @property
     def cuda_names(self) -> Mapping[int, str]:
         """CUDA skips lost and MIG cards when it counts, so beside those only a UUID is safe."""
-        if all(not c.trouble and c.listed_at == index for index, c in enumerate(self.cards)):
+        if all(
+            not (card.trouble or card.info.slices) and card.listed_at == index
+            for index, card in enumerate(self.cards)
+        ):
             return {}
         return {index: card.uuid for index, card in enumerate(self.cards) if card.uuid}
 
@@ -66,9 +70,15 @@ class CardWatch:
             await self._query(program, queries[1:])
             return
         # Any other status is ignored, since one lost card sets it while the rest are still listed.
-        lines = [(n, line) for n, line in enumerate(text.splitlines(), 1) if line.strip()]
-        if not (reading := read_cards(Listing(Path(program), lines, Options()))):
+        if not (reading := _reading(program, text)):
             raise InvalidInputError(f"It ended with status {status}: {quoted(text)}")
+        # Only a card that cannot be used whole may have MIG slices.
+        if reading.withheld and (
+            listed := await ask([program, "-L"], _QUERY_TIMEOUT_S, lambda: None)
+        ):
+            slices = (line for line in listed[1].splitlines() if "(UUID: " in line)
+            with suppress(InvalidInputError):  # Those cards then stay out of use.
+                reading = _reading(program, "\n".join([text, *slices])) or reading
         self._take(reading, _VANISHED)
 
     def _offer_none(self, cause: str) -> None:
@@ -104,6 +114,11 @@ class CardWatch:
             self.cards[index] = card
         elif card.uuid or index >= len(self.cards):
             self.cards.append(card)
+
+
+def _reading(program: str, text: str) -> Cards | None:
+    lines = [(n, line) for n, line in enumerate(text.splitlines(), 1) if line.strip()]
+    return read_cards(Listing(Path(program), lines, Options()))
 
 
 def _uuid(reading: Cards, index: int) -> str:

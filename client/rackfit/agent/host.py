@@ -4,7 +4,7 @@ import copy
 import math
 import os
 import socket
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 import proclimits
@@ -15,6 +15,7 @@ from rackfit.agent.health import HealthCheck, Verdict
 from rackfit_placer.core.checks import check_node
 from rackfit_proto import Node, keys
 from rackfit_proto.bounds import MAX_REASON_BYTES
+from rackfit_proto.scheduler_pb2 import Taint
 from rackfit_proto.units import INT64_MAX, MILLI, quantity
 
 
@@ -26,9 +27,14 @@ class Host:
         cpus: str | None,
         memory: str | None,
         report_s: int = 0,
+        taints: Sequence[Taint] = (),
     ) -> None:
         self._node = Node(
-            name=name, host=socket.gethostname(), labels=labels, reportSeconds=report_s
+            name=name,
+            host=socket.gethostname(),
+            labels=labels,
+            reportSeconds=report_s,
+            taints=taints,
         )
         offered = self._node.allocatableResource
         cores = quantity("--cpus", cpus) if cpus else _usable_cpus()

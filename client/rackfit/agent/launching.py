@@ -31,7 +31,8 @@ def runs_as_its_user(run: Run) -> bool:
 def order_for(run: Run, rank: int, means: Means, cuda_names: Mapping[int, str]) -> Order:
     """It also writes the task's script to the member's folder."""
     task, folder = run.reply.request, run.members[rank].folder
-    cards = [cuda_names.get(index, str(index)) for index in run.reply.placements[rank].gpus]
+    place = run.reply.placements[rank]
+    cards = list(place.gpuSlices) or [cuda_names.get(index, str(index)) for index in place.gpus]
     fixed = {
         "CUDA_DEVICE_ORDER": "PCI_BUS_ID",  # This is the order of nvidia-smi's indexes.
         "CUDA_VISIBLE_DEVICES": ",".join(cards),

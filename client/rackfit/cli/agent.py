@@ -30,6 +30,10 @@ def agent(
         str | None, option("--node", "This node's name; the host's by default.")
     ] = None,
     labels: Annotated[list[str] | None, option("--label", "A label.", metavar="KEY=VALUE")] = None,
+    taints: Annotated[
+        list[str] | None,
+        option("--taint", "Keep off tasks that do not tolerate it.", metavar="KEY=VALUE:EFFECT"),
+    ] = None,
     cpus: Annotated[str | None, option("--cpus", "Offer this many CPUs, not all.")] = None,
     memory: Annotated[str | None, option("--memory", "Offer this much, such as 64Gi.")] = None,
     folder: Annotated[
@@ -103,6 +107,7 @@ def agent(
     from rackfit.agent.launching import Means
     from rackfit.agent.network import own_address
     from rackfit.agent.shell import Agent, Upkeep, configure_agent_logs
+    from rackfit.formats import taint_words
     from rackfit.formats.task_fields import named_size
 
     pairs = [label.partition("=") for label in labels or ()]
@@ -110,7 +115,8 @@ def agent(
         raise InvalidInputError("--label takes KEY=VALUE, such as rack=a1.")
     topics, name = cluster.pool(pool), node or socket.gethostname()
     promise = math.ceil(min(interval, 2**32 - 1)) if leases else 0
-    host = Host(name, {key: value for key, _, value in pairs}, cpus, memory, promise)
+    labelled = {key: value for key, _, value in pairs}
+    host = Host(name, labelled, cpus, memory, promise, taint_words.taints(taints or ()))
     env = inherited_variables(pass_env or ())
     upkeep = Upkeep(interval, health_interval, keep_time, named_size("--keep-size", keep_size))
     port_range, output_bytes = _port_range(ports), named_size("--max-output", max_output)

@@ -1,5 +1,6 @@
 """`rackfit nodes apply`, `list` and `remove`: the fleet as a file."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -33,7 +34,8 @@ def list_all(
     if as_json:
         say(*map(json_line, nodes))
         return
-    print(fleet_yaml(node for node in nodes if not node.reportSeconds), end="")
+    described = (node for node in nodes if not node.reportSeconds)
+    print(fleet_yaml(described, _levels(cluster, pool)), end="")
     if reporting := [node.name for node in nodes if node.reportSeconds]:
         notice(f"These report for themselves, and are left out: {some_of(reporting)}.")
 
@@ -42,13 +44,16 @@ def list_all(
 @with_applying
 def apply(cluster: "Cluster", applying: Applying, file: File) -> None:
     """Make each node in a file exactly as the file has it. A dry run replays last week."""
-    from rackfit.formats.fleet_file import plan, read_fleet_file
+    from rackfit.formats.fleet_file import plan, plan_levels, read_fleet_file
 
     applying.refuse_bad_flags(file, last_week=True)
-    wanted = read_fleet_file(file)
-    changes = plan(_nodes(cluster, applying.pool), wanted, prune=applying.prune)
-    say(*changes.differences)
-    applying.carry_out(cluster, changes.events, last_week=True)
+    wanted, levels = read_fleet_file(file)
+    events, lines = plan(_nodes(cluster, applying.pool), wanted, prune=applying.prune)
+    if levels is not None:
+        topology = plan_levels(_levels(cluster, applying.pool), levels)
+        events, lines = topology.events + events, topology.differences + lines
+    say(*lines)
+    applying.carry_out(cluster, events, last_week=True)
 
 
 @with_cluster
@@ -73,3 +78,9 @@ def _nodes(cluster: "Cluster", pool: str) -> list[Node]:
     from rackfit.live.pool_copy import read_nodes
 
     return with_kafka(cluster, read_nodes(cluster, cluster.pool(pool)))
+
+
+def _levels(cluster: "Cluster", pool: str) -> Sequence[str]:
+    from rackfit.live.pool_copy import read_view
+
+    return with_kafka(cluster, read_view(cluster, cluster.pool(pool))).fleet.levels

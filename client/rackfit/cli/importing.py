@@ -33,8 +33,8 @@ def import_listing(
     """Print a listing as an event log, and say what could not be carried over.
 
     It reads kubectl's nodes and pods, Akash's inventory, nvidia-smi's CSV, scontrol's nodes and
-    reservations, slurm.conf, sacctmgr's QoS and associations, sacct's jobs, the queues of Kueue,
-    Volcano and KAI, and the openb traces.
+    reservations, slurm.conf, topology.conf, sacctmgr's QoS and associations, sacct's jobs, the
+    queues of Kueue, Volcano and KAI, and the openb traces.
     """
     from rackfit.formats.eventlog import json_line
     from rackfit.importers import import_files

@@ -60,6 +60,9 @@ class TaskOptions:
     gpus: Annotated[Text, _field("--gpus", "Whole cards, or a share such as 0.5.", "N")] = None
     gpu_memory: Annotated[Text, _field("--gpu-memory", "So much of one card.", "SIZE")] = None
     gpu_model: Annotated[Texts, _field("--gpu-model", "Any of these: a100,h100.", "NAMES")] = None
+    gpu_profile: Annotated[
+        Text, _field("--gpu-profile", "MIG slices such as 1g.10gb; --gpus counts them.", "NAME")
+    ] = None
     min_card_memory: Annotated[
         Text, _field("--min-card-memory", "Only cards so large.", "SIZE")
     ] = None
@@ -69,6 +72,15 @@ class TaskOptions:
     members: Annotated[Text, _field("--members", "A gang; amounts are for each.", "N")] = None
     distinct_nodes: Annotated[bool | None, _field("--distinct-nodes", "One member a node.")] = None
     same_label: Annotated[Text, _field("--same-label", "Members agree on it.", "KEY")] = None
+    required_topology: Annotated[
+        Text, _field("--required-topology", "Members stay within one rack, say.", "LEVEL")
+    ] = None
+    preferred_topology: Annotated[
+        Text, _field("--preferred-topology", "They do if there is room.", "LEVEL")
+    ] = None
+    toleration: Annotated[
+        Texts, _field("--toleration", "Accept nodes so tainted; * is any.", "KEY[=VALUE][:EFFECT]")
+    ] = None
     node: Annotated[Text, _field("--node", "Only this node.", "NAME")] = None
     label: Annotated[Texts, _field("--label", "Only nodes that have it.", "KEY=VALUE")] = None
     resource: Annotated[Texts, _field("--resource", "An extended resource.", "KEY=N")] = None

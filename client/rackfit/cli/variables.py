@@ -19,6 +19,7 @@ _FILTERS: Final = {
     **dict.fromkeys(("submit", "run"), ("--port", "--env")),
     "accounts": ("--members",),
     "audit": ("--user", "--task"),  # An agent gives each task RACKFIT_TASK.
+    "defrag": ("--apply",),
     "token": ("--node",),
     "reserve": ("--user", "--account", "--for", "--start"),
     "update": ("--nice", "--time-limit"),

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Final, NamedTuple
 
 from rackfit.plumbing.files import at_line, read_lines
-from rackfit_proto import slurm_values
+from rackfit_proto import keys, slurm_values
 from rackfit_proto.bounds import MAX_TASK_BYTES
 from rackfit_proto.errors import InvalidInputError, quoted
 from rackfit_proto.host_ranges import expand
@@ -120,6 +120,7 @@ class _Job:
             "dependency": self._dependency,
             "nodelist": self._node,
             "export": self._export,
+            "switches": self._switches,
         }
         if option not in readers:
             raise _NoEquivalentError
@@ -198,6 +199,12 @@ class _Job:
         self._fields["env"] = [each for each in names if each.upper() not in ("ALL", "NONE", "NIL")]
         if value.upper() == "ALL":
             raise _NoEquivalentError
+
+    def _switches(self, _: str, value: str) -> None:
+        """Slurm gives up on it after a while, so it is a preference."""
+        if value.partition("@")[0] != "1":
+            raise _NoEquivalentError
+        self._fields["preferred-topology"] = keys.LEAF_SWITCH
 
     def _node(self, _: str, value: str) -> None:
         if len(names := expand(value)) != 1:

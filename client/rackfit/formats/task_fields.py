@@ -11,7 +11,7 @@ from itertools import dropwhile
 from pathlib import Path
 from typing import Any, Final
 
-from rackfit.formats import workflow_fields
+from rackfit.formats import taint_words, workflow_fields
 from rackfit.plumbing.files import read_lines
 from rackfit.plumbing.secrets import SECRET_VARIABLES
 from rackfit_proto import Task
@@ -30,7 +30,7 @@ def _text(value: Any) -> str:
     return str(value)
 
 
-def _texts(value: Any) -> list[str]:
+def texts(value: Any) -> list[str]:
     given = value if isinstance(value, list | tuple) else [value]
     return [item for each in given for item in values.items(_text(each))]
 
@@ -158,13 +158,17 @@ _FIELDS: Final[dict[str, Callable[[Any], dict[str, Any]]]] = {
     "storage": lambda v: {"requestedResource": {"storage": size(v)}},
     "gpus": lambda v: {"gpu": _cards(v)},
     "gpu-memory": lambda v: {"gpu": {"memoryMiB": _mib(v)}},
-    "gpu-model": lambda v: {"gpu": {"models": _texts(v)}},
+    "gpu-model": lambda v: {"gpu": {"models": texts(v)}},
+    "gpu-profile": lambda v: {"gpu": {"profile": _text(v).lower()}},
     "min-card-memory": lambda v: {"gpu": {"minCardMemoryMiB": _mib(v)}},
     "time-limit": lambda v: {"timeLimitSeconds": _seconds(v)},
     "max-wait": lambda v: {"maxWaitSeconds": _seconds(v)},
     "members": lambda v: {"members": _count(v)},
     "distinct-nodes": lambda v: {"distinctNodes": switch(v)},
     "same-label": lambda v: {"sameLabel": _text(v)},
+    "required-topology": lambda v: {"topology": {"required": _text(v)}},
+    "preferred-topology": lambda v: {"topology": {"preferred": _text(v)}},
+    "toleration": lambda v: {"tolerations": list(map(taint_words.toleration, texts(v)))},
     "node": lambda v: {"nodeName": _node(v)},
     "label": lambda v: {"matchLabels": pairs(v)},
     "resource": lambda v: {"extendedResources": pairs(v)},
@@ -214,6 +218,8 @@ def task_from(*layers: Mapping[str, Any]) -> Task:
             if sum(plain(other) == plain(key) for other in given) > 1:
                 raise InvalidInputError(f"The field {quoted(key)} is given twice.")
             chosen[_SPELLINGS[plain(key)]] = given[key]
+    if "gpu-profile" in chosen and "gpu-memory" not in chosen:
+        chosen.setdefault("gpus", 1)
     filters = sorted(chosen.keys() & {"gpu-model", "min-card-memory"})
     if filters and not chosen.keys() & {"gpus", "gpu-memory", "resource"}:
         raise InvalidInputError(f"{filters[0]} needs an amount: give gpus or gpu-memory too.")

@@ -8,7 +8,8 @@ A misread listing would overbook a pool, so every reader keeps one rule. It give
 or it says what it did not understand and which command gives a better listing. Where it cannot tell
 whether a card is free or whole, it does not offer the card.
 
-`listing`, `nodes`, `tables`, `documents`, `trees` and `gres` hold what the readers share.
+`listing`, `nodes`, `tables`, `documents`, `trees`, `slurm_lines` and `gres` hold what the readers
+share.
 """
 
 import re
@@ -29,6 +30,7 @@ from rackfit.importers import (
     sacctmgr,
     scontrol,
     slurm_conf,
+    topology_conf,
 )
 from rackfit.importers.documents import read_documents
 from rackfit.importers.kubernetes import pods, queues
@@ -40,8 +42,8 @@ from rackfit_proto.errors import InvalidInputError, quoted
 MAX_LISTING_CHARS: Final = 256 << 20
 _NO_OPTIONS: Final = Options()
 _KINDS: Final = (
-    f"{KUBECTL} or -o yaml, {SCONTROL}, `scontrol show res`, slurm.conf, `sacctmgr dump`, "
-    "`sacctmgr show qos -P`, "
+    f"{KUBECTL} or -o yaml, {SCONTROL}, `scontrol show res`, slurm.conf, topology.conf, "
+    "`sacctmgr dump`, `sacctmgr show qos -P`, "
     "`sacctmgr show assoc -P` and `sacct -P` with their headings, the queues of Kueue, Volcano "
     f"and KAI, {nvidia_smi.COMMAND}, an Akash provider's inventory or status, and "
     "openb's CSV files"
@@ -54,7 +56,7 @@ _TOO_POOR: Final = (
     (r"(?!.*JOBID)[A-Z_:()/|,;\s]*\b(NODELIST|HOSTNAMES)\b", "sinfo's table", SCONTROL),
     (r"(?i)(NodeName=\S+\s+)?(Name=(gpu|mps|shard)\b|AutoDetect=)", "gres.conf", SCONTROL),
     (r"(?i)\s*Account\W.*\bRawShares\b", "sshare's table", "`sacctmgr dump CLUSTER file=FILE`"),
-    (r"GPU \d+: .*\(UUID: |\| NVIDIA-SMI |=+NVSMI LOG", "nvidia-smi's report", nvidia_smi.COMMAND),
+    (r"\| NVIDIA-SMI |=+NVSMI LOG", "nvidia-smi's report", nvidia_smi.COMMAND),
 )
 
 
@@ -67,7 +69,12 @@ def import_files(paths: Sequence[Path], options: Options = _NO_OPTIONS) -> Impor
         whole.pods += part.pods
         whole.jobs += part.jobs
         whole.queues += part.queues
+        whole.networks += part.networks
         whole.kubernetes_nodes |= part.kubernetes_nodes
+    if whole.networks[1:]:
+        raise InvalidInputError("Two of the files have a topology, and a pool has one.")
+    for network in whole.networks:
+        topology_conf.add_to_nodes(whole, network)
     pods.account_for(whole)
     queues.add_accounts(whole, options)
     history.add_jobs(whole)
@@ -111,6 +118,11 @@ def _read(listing: Listing) -> Imported:
             nvidia_smi,
         )
         imported = next(filter(None, (reader.read(listing) for reader in readers)), None)
+        # It may have been joined to the nodes, as by `cat slurm.conf topology.conf`.
+        if network := topology_conf.read_network(listing):
+            imported = imported or Imported("", [])
+            imported.summary = " and ".join(filter(None, (imported.summary, network.summary)))
+            imported.networks.append(network)
     if imported is None:
         number, line = listing.lines[0]
         raise listing.fault(

@@ -87,6 +87,13 @@ class Job(NamedTuple):
     run: Run
 
 
+class Network(NamedTuple):
+    summary: str
+    levels: list[str]
+    labels: Mapping[str, Mapping[str, str]]  # By a node's name.
+    warnings: list[str]
+
+
 SharedCards = Mapping[str, tuple[int, int]]  # Each card's index and MiB, by its UUID.
 
 
@@ -99,6 +106,7 @@ class Imported:
     pods: list[Pod] = field(default_factory=list)
     jobs: list[Job] = field(default_factory=list)
     queues: list[tuple[str, Tree]] = field(default_factory=list)  # Each with its kind.
+    networks: list[Network] = field(default_factory=list)
     kubernetes_nodes: dict[str, SharedCards] = field(default_factory=dict)
 
     @property

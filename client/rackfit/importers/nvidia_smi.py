@@ -1,4 +1,4 @@
-"""The cards of one host, from `nvidia-smi --query-gpu=... --format=csv`."""
+"""The cards of one host, from `nvidia-smi --query-gpu=... --format=csv` and any `-L` beside it."""
 
 import csv
 import math
@@ -8,6 +8,7 @@ from typing import Final, NamedTuple
 
 from rackfit.importers.listing import Imported, Listing
 from rackfit.importers.nodes import card_info
+from rackfit.importers.nvidia_slices import take_slices
 from rackfit.plumbing.phrases import counted, some_of
 from rackfit_proto import Event, Node, bounds, keys
 from rackfit_proto.errors import InvalidInputError, quoted
@@ -60,9 +61,15 @@ def read(listing: Listing) -> Imported | None:
 
 
 def read_cards(listing: Listing) -> Cards | None:
-    """A card that cannot be used whole keeps its index, and is marked unhealthy."""
+    """A card that cannot be used keeps its index, and is marked unhealthy."""
     warnings: list[str] = []
+    slices, listing = take_slices(listing)
     if not (rows := _csv_rows(listing, warnings)):
+        if slices:
+            raise InvalidInputError(
+                f"{listing.path} is `nvidia-smi -L` alone, which does not give the cards' memory. "
+                f"Run {COMMAND}, and for MIG add the lines of -L to that."
+            )
         return None
     cards, node, withheld = _by_index(listing, rows, warnings), Node(), {}
     for index in range(max(cards, default=-1) + 1):
@@ -70,7 +77,12 @@ def read_cards(listing: Listing) -> Cards | None:
         name, mib = card.get("name", ""), _mib(card.get("memory.total", ""))
         known = not name.startswith("[") and not _NOT_GIVEN.fullmatch(name)
         node.gpu.info.append(card_info("nvidia", name if known else "", mib))
-        if reason := _why_unusable(card):
+        # The two commands ran apart, so the card at an index may not be the same one.
+        own = [
+            s for (at, uuid), s in slices.items() if at == index and card.get("uuid", uuid) == uuid
+        ]
+        node.gpu.info[index].slices.extend(own[0] if own else ())
+        if reason := _why_unusable(card, is_sliced=any(own)):
             withheld[index] = reason
             warnings.append(f"Card {index} is not given out: {reason}.")
     node.gpu.quantity.allocatable.string = str(len(node.gpu.info))
@@ -85,7 +97,7 @@ def _mib(cell: str) -> int:
     return int(size[1]) if (size := _MIB.fullmatch(cell)) else 0
 
 
-def _why_unusable(card: dict[str, str]) -> str | None:
+def _why_unusable(card: dict[str, str], *, is_sliced: bool) -> str | None:
     if not card:
         return "it is not listed"
     for field, value in card.items():
@@ -93,10 +105,12 @@ def _why_unusable(card: dict[str, str]) -> str | None:
             return f"its {field} is {quoted(value)}"
     if re.fullmatch("0*[1-9][0-9]{0,18}", errors := card.get(ECC_ERRORS, "")):
         return f"it has had {counted(int(errors), 'uncorrected memory error')} since its last reset"
-    if card.get("mig.mode.current", "").lower() == "enabled":
-        return "MIG is enabled on it, so no task can use it whole"
     if card.get("compute_mode", "").lower() == "prohibited":
         return "its compute_mode is Prohibited"
+    if is_sliced:
+        return None
+    if card.get("mig.mode.current", "").lower() == "enabled":
+        return "MIG is enabled on it, and no line of `nvidia-smi -L` gives it a slice"
     total = card.get("memory.total")
     # A card that shares the host's memory gives N/A, but so can one that MIG has divided.
     shared = "mig.mode.current" in card and total in ("[N/A]", "N/A", "[Not Supported]")

@@ -3,18 +3,18 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Final
 
-from rackfit.importers.listing import SCONTROL, Imported, Line, Listing, Notes
+from rackfit.importers.listing import SCONTROL, Imported, Listing, Notes
 from rackfit.importers.nodes import MAX_CARDS_AND_LABELS, expanded
 from rackfit.importers.scontrol import Record, nodes_of, whole_number
+from rackfit.importers.slurm_lines import pairs, statements
 from rackfit.plumbing.phrases import counted
 from rackfit_proto import Event, Node, host_ranges
 from rackfit_proto.errors import InvalidInputError, quoted
 
 _KINDS: Final = re.compile(r"(NodeName|NodeSet|PartitionName|DownNodes)\s*=", re.IGNORECASE)
-_PAIR: Final = re.compile(r'(\w+)\s*=\s*(?:"([^"]*)"|([^\s"]+))(?:\s+|$)')
 _SYNONYMS: Final = {"procs": "cpus", "feature": "features"}
 _UNDERSTOOD: Final = {
     *("nodename", "nodeaddr", "nodehostname", "port", "state", "reason", "features", "gres"),
@@ -46,39 +46,19 @@ def read(listing: Listing) -> Imported | None:
     )
 
 
-def _statements(listing: Listing) -> Iterator[Line]:
-    """The lines without their comments. One that ends in a backslash goes on in the next."""
-    start, parts = 0, list[str]()
-    for number, line in listing.lines:
-        if parts and number != start + len(parts):
-            yield start, "".join(parts)  # It went on in a blank line.
-            parts = []
-        start = start if parts else number
-        text = re.split(r"(?<!\\)#", line, maxsplit=1)[0].rstrip()
-        parts.append(text.removesuffix("\\"))
-        if not text.endswith("\\") or number == listing.lines[-1][0]:
-            yield start, "".join(parts)
-            parts = []
-
-
 def _records(listing: Listing, notes: Notes) -> Records:
     """A record named DEFAULT adds to the defaults of the records of its kind below it."""
     records = defaultdict[str, list[tuple[int, Record]]](list)
     defaults = defaultdict[str, dict[str, str]](dict)
-    for number, statement in _statements(listing):
+    for number, statement in statements(listing):
         text = statement.strip()
         if include := re.fullmatch(r"include\s+(\S+)", text, re.IGNORECASE):
             note = "Included files are not opened; join them with `cat slurm.conf FILE`"
             notes[note].append(include[1])
         if not (start := _KINDS.match(text)):
             continue
-        kind, record, position = start[1].lower(), {}, 0
-        while position < len(text):
-            if not (pair := _PAIR.match(text, position)):
-                raise listing.fault(number, f"{quoted(text[position:])} is not like Key=value.")
-            key = pair[1].lower()
-            record[_SYNONYMS.get(key, key)] = pair[2] or pair[3] or ""
-            position = pair.end()
+        with listing.at(number):
+            kind, record = start[1].lower(), {_SYNONYMS.get(k, k): v for k, v in pairs(text)}
         if record[kind].upper() == "DEFAULT":
             defaults[kind] |= record
         else:

@@ -28,8 +28,6 @@ from rackfit_bus.records import (
     bearer,
 )
 from rackfit_bus.topics import PoolTopics, Topic
-from rackfit_placer.core.checks import check_node
-from rackfit_placer.core.placer import RESERVATION_EVENTS, task_name_in
 from rackfit_proto import (
     Adopt,
     Event,
@@ -43,6 +41,7 @@ from rackfit_proto import (
     Update,
 )
 from rackfit_proto.errors import InvalidInputError, quoted
+from rackfit_proto.event_kinds import RESERVATION_EVENTS, task_name_in
 from rackfit_qos.core.accounts import ACCOUNT_EVENTS
 from rackfit_qos.core.catalogue import CHANGE_EVENTS
 
@@ -159,6 +158,7 @@ class Sender:
         self, topic: Topic, chunk: Sequence[tuple[int, Event, Outgoing]]
     ) -> list[Outcome]:
         """A node gets no answer, so the placer's check is made here, where it can be shown."""
+        from rackfit_placer.core.checks import check_node  # A submitter need not wait for this.
 
         async def attempt() -> list[Outcome]:
             await require_topic(self._cluster, topic)

@@ -5,8 +5,9 @@ from typing import Any, Final
 
 from rackfit.plumbing import periods
 from rackfit.replay.engine import Engine
-from rackfit_placer.core.placer import TASK_EVENTS, task_name_in
+from rackfit_placer.core.placer import TASK_EVENTS
 from rackfit_proto import Event, NodeControl, Principal, State
+from rackfit_proto.event_kinds import task_name_in
 from rackfit_proto.units import MINUTE_NS, to_ns
 
 # Whoever may write nodes can read a voucher and use it again, so it is good only for a while.

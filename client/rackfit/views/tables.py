@@ -54,9 +54,19 @@ def task_table(rows: Sequence[TaskRow], *, starts: bool = False) -> Table:
 
 
 def node_table(rows: Sequence[NodeRow]) -> Table:
-    reasons = any(row.reason for row in rows)
+    reasons, taints = any(row.reason for row in rows), any(row.taints for row in rows)
     return table(
-        ("Node", "State", "Tasks", "CPUs", "Memory GiB", "Cards", "Labels", *["Reason"] * reasons),
+        (
+            "Node",
+            "State",
+            "Tasks",
+            "CPUs",
+            "Memory GiB",
+            "Cards",
+            "Labels",
+            *["Taints"] * taints,
+            *["Reason"] * reasons,
+        ),
         (
             (
                 row.name,
@@ -66,6 +76,7 @@ def node_table(rows: Sequence[NodeRow]) -> Table:
                 _of(row.memory_used, row.memory, _GIB),
                 _cards(row),
                 _labels(row),
+                *[some_of(row.taints)] * taints,
                 *[row.reason] * reasons,
             )
             for row in rows
@@ -108,6 +119,7 @@ def _cards(row: NodeRow) -> str:
         f"{decimal_text(own.card_milli_used[model], MILLI)}/{count} {model}".strip()
         for model, count in own.cards.items()
     ]
+    parts += (f"{used}/{count} {profile}" for profile, (used, count) in row.slices.items())
     unhealthy = row.card_milli_used.count(None)
     return ", ".join([*parts, f"{unhealthy} unhealthy"] if unhealthy else parts)
 

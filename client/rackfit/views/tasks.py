@@ -163,5 +163,9 @@ def _asks(shape: Shape) -> str:
         model = "|".join(sorted(cards.filter.models)[:_SHOWN_MODELS]) or "gpu"
         count = decimal_text(cards.cards * cards.milli, MILLI)
         parts.append(f"{f'{bytes_quantity(cards.memory)} of' if cards.memory else count} {model}")
+    if slices := shape.slices:
+        parts.append(f"{slices.cards} {slices.filter.profile}")
     text = ", ".join(parts)
-    return f"{shape.members} x ({text})" if shape.members > 1 else text
+    text = f"{shape.members} x ({text})" if shape.members > 1 else text
+    required = shape.closeness and shape.closeness.required
+    return f"{text} in one {required}" if required else text

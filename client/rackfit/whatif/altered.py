@@ -12,10 +12,11 @@ from rackfit.whatif.baseline import LAST_IN_ITS_INSTANT, Baseline, task_in
 from rackfit.whatif.change import NODE_EVENTS, QOS_EVENTS, NodeOverlay, QosOverlay, node_name
 from rackfit.whatif.recording import History
 from rackfit.whatif.tally import Tally
-from rackfit_placer.core.placer import RESERVATION_EVENTS, Placer
+from rackfit_placer.core.placer import Placer
 from rackfit_placer.core.view import NO_LEASES
 from rackfit_proto import Event, Settings, State
 from rackfit_proto.errors import InvalidInputError
+from rackfit_proto.event_kinds import RESERVATION_EVENTS
 from rackfit_proto.roles import SIMULATOR
 from rackfit_proto.units import SECOND_NS, to_ns
 
@@ -35,7 +36,7 @@ class Altered:
         engine.watcher = self.tally = Tally(self._pool)
         self._qos, self._nodes = QosOverlay(engine, catalogue), NodeOverlay()
         self._accounts = AccountOverlay(engine)
-        self._renewed_ns = self._pool.now_ns
+        self._renewed_ns, self._has_own_levels = self._pool.now_ns, False
         engine.override(_FORGETS_NOTHING)
         for name in self.tally.followed.keys() - stand_ins.scripts.keys():
             stand_ins.scripts[name] = self._histories[name].scripts()
@@ -75,6 +76,8 @@ class Altered:
         elif kind in ACCOUNT_EVENTS:
             engine.decide(tick_at(to_ns(event.time)))
             self._accounts.take_recorded(event)
+        elif kind == "topology" and self._has_own_levels:
+            engine.decide(tick_at(to_ns(event.time)))
         elif kind not in NODE_EVENTS:
             engine.decide(event)
         elif self._nodes.lets_through(event):
@@ -110,6 +113,7 @@ class Altered:
                 raise InvalidInputError(f"The change cannot be made: {outcome.refused}")
             self.tally.node_changed(node_name(event))
         elif kind in RESERVATION_EVENTS:
+            self._has_own_levels |= kind == "topology"
             for outcome in engine.decide(event):
                 raise InvalidInputError(f"The change cannot be made: {outcome.refused}")
         elif kind == "submit":

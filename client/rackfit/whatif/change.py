@@ -8,11 +8,11 @@ from rackfit.formats.eventlog import read_log
 from rackfit.plumbing.files import at_line
 from rackfit.replay.engine import Engine
 from rackfit.whatif.account_change import ACCOUNT_EVENTS
-from rackfit_placer.core.checks import check_node
-from rackfit_placer.core.placer import RESERVATION_EVENTS
+from rackfit_placer.core.checks import check_levels, check_node
 from rackfit_proto import Event, qos
 from rackfit_proto.accounts import check_account
 from rackfit_proto.errors import InvalidInputError, quoted
+from rackfit_proto.event_kinds import RESERVATION_EVENTS
 from rackfit_proto.slurm_pb2 import AddQosReq
 from rackfit_qos.core import merging
 from rackfit_qos.core.catalogue import CHANGE_EVENTS, Catalogue, Update
@@ -45,6 +45,8 @@ def read_change(path: Path) -> list[Event]:
                 )
             if kind == "node":
                 check_node(event.node)
+            elif kind == "topology":
+                check_levels(event.topology.levels)
             elif kind in ("account", "accountPublished"):
                 check_account(getattr(event, kind))
             elif kind == "qosPublished":

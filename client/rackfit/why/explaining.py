@@ -141,7 +141,7 @@ def _with_fixes(
     if not kinds:
         return told
     families = [
-        list(task_knobs(kinds, pool, obstacles.request, task)),
+        list(task_knobs(kinds, pool, obstacles, task)),
         list(operator_knobs(kinds, pool, task, obstacles, breaches))
         + list(account_knobs(kinds, pool, obstacles.request, breaches)),
     ]

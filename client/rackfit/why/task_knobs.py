@@ -7,9 +7,10 @@ from typing import Any, Final
 from rackfit.plumbing import periods
 from rackfit.why.knobs import MAX_CHOICES, Knob, switch
 from rackfit.why.trials import Proposal
-from rackfit_placer.core.view import ANY_ZONES, CardNeed, Fix, Request, Shape, View
-from rackfit_proto import Task, keys, qos
+from rackfit_placer.core.view import ANY_ZONES, CardNeed, Fix, Obstacles, Shape, View
+from rackfit_proto import Task, keys, mig, qos
 from rackfit_proto.errors import quoted
+from rackfit_proto.scheduler_pb2 import Toleration
 from rackfit_proto.units import MIB, MILLI, bytes_quantity, ceil_div, decimal_text, milli_quantity
 
 _GIB: Final = 1024 * MIB
@@ -38,10 +39,10 @@ def _ask_bytes(what: str, unit: int = 1) -> Callable[[int], str]:
     return lambda value: f"ask for {bytes_quantity(value * unit)} of {what}"
 
 
-def task_knobs(kinds: Set[Fix], pool: View, request: Request, task: Task) -> Iterator[Knob]:
+def task_knobs(kinds: Set[Fix], pool: View, obstacles: Obstacles, task: Task) -> Iterator[Knob]:
     if Fix.ASK_FOR_LESS not in kinds:
         return
-    shape = request.shape
+    request, shape = obstacles.request, obstacles.request.shape
 
     def resource(field: str) -> Callable[[Task, int], None]:
         return lambda task, value: setattr(task.requestedResource, field, value)
@@ -51,6 +52,8 @@ def task_knobs(kinds: Set[Fix], pool: View, request: Request, task: Task) -> Ite
 
     if shape.cards:
         yield from _card_knobs(pool, shape.cards, task)
+    if shape.slices:
+        yield from _slice_knobs(pool, shape.slices)
     cpus = _ask("CPU", MILLI)
     yield from _less("milliCPU", "", shape.cpu, (MILLI, 1), resource("milliCPU"), cpus)
     for field, amount in ("memory", shape.memory), ("storage", shape.storage):
@@ -66,7 +69,47 @@ def task_knobs(kinds: Set[Fix], pool: View, request: Request, task: Task) -> Ite
         own("timeLimitSeconds"),
         lambda seconds: f"set a time limit of at most {periods.exact_length_text(seconds)}",
     )
+    yield from _wider_level_knobs(pool, task)
     yield from _condition_knobs(shape, task)
+    for taint in obstacles.barring_taints()[:MAX_CHOICES]:
+        toleration = Toleration(key=taint.key, value=taint.value, effect=taint.effect)
+        yield _tolerating(str(taint), toleration)
+
+
+def _tolerating(taint: str, toleration: Toleration) -> Knob:
+    text = f"tolerate the taint {quoted(taint)}"
+    return switch(
+        "task", "tolerations", taint, text, lambda p: p.task.tolerations.append(toleration)
+    )
+
+
+def _wider_level_knobs(pool: View, task: Task) -> Iterator[Knob]:
+    """The condition's own knob drops the level altogether."""
+    levels, required = pool.fleet.levels, task.topology.required
+    if required in levels[1:]:
+        wider = levels[levels.index(required) - 1]
+
+        def widen(proposal: Proposal) -> None:
+            proposal.task.topology.required = wider
+
+        text = f"require one {quoted(wider)} in place of one {quoted(required)}"
+        yield switch("task", "topology.required", wider, text, widen)
+
+
+def _slice_knobs(pool: View, need: CardNeed) -> Iterator[Knob]:
+    def assign(task: Task, count: int = 0, profile: str = "") -> None:
+        # It may have been spelt as an extended resource, and two ways are an error.
+        for key in list(filter(mig.profile_of, task.extendedResources)):
+            del task.extendedResources[key]
+        task.gpu.count = count or task.gpu.count or need.cards
+        task.gpu.profile = profile or task.gpu.profile or need.filter.profile
+
+    def other(profile: str) -> Knob:
+        text = f"ask for the MIG profile {profile}"
+        return switch("task", "gpu.profile", profile, text, lambda p: assign(p.task, 0, profile))
+
+    yield from _less("gpu.count", "", need.cards, (1,), assign, _ask("slice"))
+    yield from map(other, sorted(pool.fleet.profiles() - {need.filter.profile})[:MAX_CHOICES])
 
 
 def _counter_knob(key: str, amount: int) -> Iterator[Knob]:

@@ -8,7 +8,7 @@ from google.protobuf.empty_pb2 import Empty
 from rackfit_bus.deciding.senders import Verifying, name_sender
 from rackfit_bus.records import BY, DEFAULT_USER, TYPE, VOUCHER, Record
 from rackfit_bus.topics import PoolTopics
-from rackfit_placer.core.placer import RESERVATION_EVENTS, TASK_EVENTS
+from rackfit_placer.core.placer import TASK_EVENTS
 from rackfit_proto import (
     Account,
     Event,
@@ -21,6 +21,7 @@ from rackfit_proto import (
 )
 from rackfit_proto.accounts import account_key
 from rackfit_proto.errors import InvalidInputError, quoted
+from rackfit_proto.event_kinds import RESERVATION_EVENTS
 
 _HEADER_TEXT_BYTES: Final = 256
 

@@ -355,9 +355,12 @@ class TaskRef(_message.Message):
     TASK_FIELD_NUMBER: _builtins.int
     ATTEMPT_FIELD_NUMBER: _builtins.int
     ENDPOINT_FIELD_NUMBER: _builtins.int
+    ONLYONNODES_FIELD_NUMBER: _builtins.int
     task: _builtins.str
     attempt: _builtins.int
     """0: the current one. A report on an earlier attempt changes nothing."""
+    onlyOnNodes: _builtins.bool
+    """With `requeue`: one that has ended or is stopping is left as it is."""
     @_builtins.property
     def endpoint(self) -> _scheduler_pb2.Endpoint:
         """With `started`, from the executor of the first member."""
@@ -368,10 +371,11 @@ class TaskRef(_message.Message):
         task: _builtins.str = ...,
         attempt: _builtins.int = ...,
         endpoint: _scheduler_pb2.Endpoint | None = ...,
+        onlyOnNodes: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["endpoint", b"endpoint"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "endpoint", b"endpoint", "task", b"task"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "endpoint", b"endpoint", "onlyOnNodes", b"onlyOnNodes", "task", b"task"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -26,6 +26,7 @@ TOPOLOGY_POLICY: Final = "volcano.sh/numa-topology-policy"
 TOPOLOGY_DECISION: Final = "volcano.sh/topology-decision"
 
 # On a node: why it, or some of its cards, is out of use.
+LEAF_SWITCH: Final = "switch-0"  # A label. Slurm numbers the levels of switches from 0.
 HEALTH: Final = "rackfit/health"
 
 

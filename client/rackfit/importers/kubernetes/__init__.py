@@ -11,7 +11,8 @@ from rackfit.importers.kubernetes import cards, nodes, pods, queues
 from rackfit.importers.listing import Imported, Listing, Notes
 from rackfit.importers.trees import Tree
 from rackfit.plumbing.phrases import counted
-from rackfit_proto import Event
+from rackfit_placer.core.checks import check_levels
+from rackfit_proto import Event, Topology
 
 
 def read(listing: Listing, documents: Sequence[Tree]) -> Imported | None:
@@ -26,6 +27,10 @@ def read(listing: Listing, documents: Sequence[Tree]) -> Imported | None:
             imported.events.append(Event(node=node))
         elif kind.lower() == "pod":
             imported.pods.append(pods.read_pod(item, notes))
+        elif kind.lower() == "topology":  # Kueue's. Here nodes are always the last level.
+            levels = [each["nodeLabel"].required().text for each in item["spec"]["levels"]]
+            levels = check_levels([each for each in levels if each != "kubernetes.io/hostname"])
+            imported.events.append(Event(topology=Topology(levels=levels)))
         elif kind.lower() in queues.KINDS:
             imported.queues.append((kind.lower(), item))
         else:
@@ -34,8 +39,9 @@ def read(listing: Listing, documents: Sequence[Tree]) -> Imported | None:
     if objects and not (imported.events or imported.pods or imported.queues):
         return None
     listed = sum(kind != "resourceflavor" for kind, _ in imported.queues)
-    counts = (len(imported.events), "node"), (len(imported.pods), "pod"), (listed, "queue")
-    found = " and ".join(counted(*count) for count in counts if count[0])
+    counts = (len(imported.nodes), "node"), (len(imported.pods), "pod"), (listed, "queue")
+    parts = [counted(*count) for count in counts if count[0]]
+    found = " and ".join(parts + ["a topology"] * (len(imported.events) > len(imported.nodes)))
     imported.summary, imported.left_out = f"{found or 'nothing'} from Kubernetes", notes.lines()
     return imported
 

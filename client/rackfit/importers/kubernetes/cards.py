@@ -4,10 +4,11 @@ import json
 import re
 from typing import Final, NamedTuple
 
+from rackfit.importers.kubernetes import slices
 from rackfit.importers.listing import Notes, SharedCards
 from rackfit.importers.nodes import add_cards, card_info
 from rackfit.importers.trees import Tree
-from rackfit_proto import Node, keys
+from rackfit_proto import Node, keys, mig
 from rackfit_proto.errors import InvalidInputError, quoted
 
 _AMD_GPU: Final = "amd.com/gpu"
@@ -55,15 +56,16 @@ def add_to(node: Node, item: Tree, notes: Notes) -> SharedCards:
     for key in sorted(node.extendedResources):
         if key in (*COUNTS, keys.GPU_MEMORY) or SHARE_SIZES.match(key):
             del node.extendedResources[key]
-        elif "/mig-" in key:
-            notes[f"The MIG slices {key} are kept as a counter, not as cards"].append(node.name)
+        elif mig.profile_of(key):
+            slices.count_once(node, key, notes)
         elif _ACCELERATOR.search(key):
             note = f"{key} is kept as a counter, so cards in use through it may show as free"
             notes[note].append(node.name)
     offered = {key: allocatable[key].amount() for key in COUNTS if allocatable.has(key)}
     model, mib = labels.first(*_MODEL).text, labels["nvidia.com/gpu.memory"].amount()
     if not any(offered.values()):
-        if model or allocatable[keys.GPU_MEMORY].amount():
+        is_sliced = any(map(mig.profile_of, node.extendedResources))
+        if (model or allocatable[keys.GPU_MEMORY].amount()) and not is_sliced:
             notes["They seem to have cards, but no device plugin offers any whole"].append(
                 node.name
             )
@@ -83,11 +85,10 @@ def add_to(node: Node, item: Tree, notes: Notes) -> SharedCards:
         totals = item["status"]["capacity"] if item["status"]["capacity"][key] else allocatable
         mib = totals[keys.GPU_MEMORY].amount() // total
     model = model.removesuffix("-SHARED")
-    if (profile := labels["cloud.google.com/gke-gpu-partition-size"].text) not in model:
-        model, mib = f"{model}-MIG-{profile}", 0
-    if "-MIG-" in model:
-        notes["Each MIG slice is offered as a card, named by its profile"].append(node.name)
-    elif count > _MOST_CARDS_IN_A_HOST:
+    if slices.single_profile(node.labels):
+        slices.offer_single(node, model, count, notes)
+        return {}
+    if count > _MOST_CARDS_IN_A_HOST:
         notes[
             f"Over {_MOST_CARDS_IN_A_HOST} cards are listed. If they are shared ones, set the "
             f"label {_COUNT[0]} to the real number"

@@ -2,6 +2,7 @@
 
 from typing import Final
 
+from rackfit.formats.taint_words import taint_text
 from rackfit.importers.kubernetes.pods import OWN_FIELDS
 from rackfit.importers.listing import Notes, Options
 from rackfit.importers.trees import Tree
@@ -45,7 +46,7 @@ def read_node(item: Tree, options: Options, notes: Notes) -> Node:
     for each in node.taints:
         if each.effect in _BARRING:
             node.unschedulable |= options.cordon_tainted
-            text = f"{each.key}{each.value and '='}{each.value}:{each.effect}"
+            text = taint_text(each)
             notes[f"Only tasks that tolerate the taint {text} will go to"].append(node.name)
     for key in keys.LENT_CPU, keys.LENT_MEMORY:
         if key in node.annotations and lent_amount(node.annotations[key]) is None:

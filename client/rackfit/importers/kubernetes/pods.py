@@ -1,17 +1,18 @@
 """Kubernetes pods, as use that is already there."""
 
+import copy
 import math
 import re
 from collections import Counter
 from fractions import Fraction
 from typing import Final
 
-from rackfit.importers.kubernetes import cards
+from rackfit.importers.kubernetes import cards, slices
 from rackfit.importers.listing import KUBECTL, Imported, Notes, Pod, SharedCards
 from rackfit.importers.nodes import set_aside
 from rackfit.importers.trees import Tree
 from rackfit.plumbing.phrases import counted
-from rackfit_proto import Event, Node, Task, keys
+from rackfit_proto import Event, Node, Task, keys, mig
 from rackfit_proto.errors import InvalidInputError, quoted
 from rackfit_proto.events_pb2 import Adopt
 from rackfit_proto.scheduler_pb2 import Placement
@@ -48,7 +49,7 @@ def read_pod(item: Tree, notes: Notes) -> Pod:
         elif cards.SHARE_SIZES.match(key):
             asks_for_share = True
         else:
-            task.extendedResources[key] = milli_quantity(milli)
+            task.extendedResources[slices.plain_resource(key)] = milli_quantity(milli)
     annotation = metadata["annotations"].first(*_SHARE_ANNOTATIONS).text
     shares = [(uuid, int(mib), int(cores)) for uuid, mib, cores in _SHARE.findall(annotation)]
     if asks_for_share or shares:
@@ -142,6 +143,10 @@ def _adoption(pod: Pod) -> Event:
 def _add_use(node: Node, shared: SharedCards, pod: Pod) -> bool:
     """Charges a pod to its node. False if it also holds cards that the listing does not name."""
     task = pod.task
+    if task.gpu.count and (profile := slices.single_profile(node.labels)):
+        task = copy.copy(task)
+        task.extendedResources[mig.resource_of(profile)] = str(task.gpu.count)
+        task.ClearField("gpu")
     for field in OWN_FIELDS.values():
         used = getattr(node.requestedResource, field) + getattr(task.requestedResource, field)
         setattr(node.requestedResource, field, min(used, INT64_MAX))

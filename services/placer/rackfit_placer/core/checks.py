@@ -1,8 +1,9 @@
 """Checking nodes and levels before they are sent, without the placer's heavier libraries."""
 
+from collections.abc import Sequence
+
 from rackfit_placer.core.model.description import describe
 from rackfit_placer.core.model.topology import read_levels
-from rackfit_proto import Topology
 from rackfit_proto import scheduler_pb2 as wire
 
 
@@ -11,6 +12,6 @@ def check_node(node: wire.Node) -> None:
     describe(node)
 
 
-def check_topology(topology: Topology) -> None:
+def check_levels(levels: Sequence[str]) -> list[str]:
     """Raises `InvalidInputError` for levels that the placer would refuse."""
-    read_levels(topology.levels)
+    return list(read_levels(levels))

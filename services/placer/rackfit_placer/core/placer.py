@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping
 from typing import Final, NamedTuple
 
 from rackfit_placer.core.handlers import inline
-from rackfit_placer.core.handlers.arrivals import task_name_in
 from rackfit_placer.core.handlers.pool_events import POOL_HANDLERS
 from rackfit_placer.core.handlers.task_events import TASK_HANDLERS, answer_task_event
 from rackfit_placer.core.pool.pool import EDITION, Pool
@@ -21,7 +20,6 @@ from rackfit_proto.usage_pb2 import Usage
 
 __all__ = [
     "EDITION",
-    "RESERVATION_EVENTS",
     "STATE_FORMAT",
     "TASK_EVENTS",
     "Cause",
@@ -30,12 +28,9 @@ __all__ = [
     "answer_inline",
     "as_meant",
     "settings_with",
-    "task_name_in",
 ]
 
 TASK_EVENTS: Final = tuple(TASK_HANDLERS)
-# What the reservations topic takes: an operator's choices that are about no one node.
-RESERVATION_EVENTS: Final = ("reservation", "removeReservation", "topology")
 
 
 class Decision(NamedTuple):

@@ -23,22 +23,10 @@ from rackfit_proto.bounds import (
     MEMBER_BYTES,
 )
 from rackfit_proto.errors import InvalidInputError, quoted
-from rackfit_proto.events_pb2 import Event
 from rackfit_proto.qos import MAX_NAME_BYTES
 from rackfit_proto.scheduler_pb2 import CONFLICT, REJECTED, ServerReply
 
 _CONFLICT: Final = Why("", "Another task has this name; it is untouched.")
-
-
-def task_name_in(event: Event) -> str:
-    """Of any event about a task."""
-    about = (
-        event.submit.spec
-        if event.HasField("submit")
-        else getattr(event, event.WhichOneof("kind") or "")
-    )
-    name: str = about.task if isinstance(about.task, str) else about.task.name
-    return name
 
 
 def enter(

@@ -7,7 +7,6 @@ keeps, so a replay needs no key.
 from collections.abc import Callable, Mapping
 from typing import Any, Final, NamedTuple
 
-from rackfit_placer.core.handlers.arrivals import task_name_in
 from rackfit_placer.core.handlers.inline import books_nothing
 from rackfit_placer.core.model.why import Why
 from rackfit_placer.core.pool import arrays
@@ -15,6 +14,7 @@ from rackfit_placer.core.pool.pool import Pool
 from rackfit_placer.core.tasks.replies import reply_without_task
 from rackfit_placer.core.tasks.task import NEVER, Task
 from rackfit_proto.errors import quoted
+from rackfit_proto.event_kinds import task_name_in
 from rackfit_proto.events_pb2 import Event, Finish, Principal, ReadOutput
 from rackfit_proto.qos import MAX_NAME_BYTES
 from rackfit_proto.roles import EXECUTOR, FORBIDDEN, FRONTEND, OPERATOR, UNAUTHENTICATED

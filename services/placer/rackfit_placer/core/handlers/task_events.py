@@ -15,7 +15,7 @@ from rackfit_placer.core.tasks.outbox import Notice
 from rackfit_placer.core.tasks.task import Task
 from rackfit_proto.bounds import OUTPUT_KEY_BYTES
 from rackfit_proto.events_pb2 import Event, Finish, Principal, ReadOutput, TaskRef, Update
-from rackfit_proto.scheduler_pb2 import ServerReply
+from rackfit_proto.scheduler_pb2 import STOPPING, ServerReply
 
 
 class Refused(NamedTuple):
@@ -65,6 +65,12 @@ def _release(pool: Pool, task: Task, *_: object) -> None:
         lifecycle.release(pool, each)
 
 
+def _requeue(pool: Pool, task: Task, asked: TaskRef, _: Principal) -> str | None:
+    if asked.onlyOnNodes and (task.ending or not task.placements or task.state == STOPPING):
+        return None
+    return requeue(pool, task)
+
+
 # By the name of the event's field.
 TASK_HANDLERS: Final[dict[str, TaskHandler]] = {
     "submit": submit,
@@ -79,7 +85,7 @@ TASK_HANDLERS: Final[dict[str, TaskHandler]] = {
     "adopt": lambda pool, adoption, _: adopt(pool, adoption),
     "hold": about_a_known_task(_hold),
     "release": about_a_known_task(_release),
-    "requeue": about_a_known_task(lambda pool, task, *_: requeue(pool, task)),
+    "requeue": about_a_known_task(_requeue),
     "update": about_a_known_task(lambda pool, task, change, _: update(pool, task, change)),
     "readOutput": lambda pool, asked, _: asked.task,
 }

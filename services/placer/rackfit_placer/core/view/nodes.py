@@ -1,18 +1,19 @@
 """The nodes, with what is taken of each."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from rackfit_placer.core.fleet.node import Node
 from rackfit_placer.core.model.cards import CardKind
+from rackfit_placer.core.model.slices import NO_CARD
 from rackfit_placer.core.pool.pool import Pool
 from rackfit_placer.core.view.accounts import fleet_total
-from rackfit_proto import keys
+from rackfit_proto import keys, mig
 from rackfit_proto import scheduler_pb2 as wire
 from rackfit_proto.bounds import MAX_REASON_BYTES
 from rackfit_proto.events_pb2 import NodeControl
-from rackfit_proto.qos import UNITS, family
+from rackfit_proto.qos import PARTS_A_MILLI, UNITS, family
 from rackfit_proto.units import MILLI
 
 
@@ -30,6 +31,8 @@ class NodeRow(NamedTuple):
     tasks: int
     labels: dict[str, str]
     reason: str = ""  # Why it is out of use, and what it is or will next be set aside for.
+    taints: Sequence[str] = ()
+    slices: Mapping[str, tuple[int, int]] = {}  # By profile: how many are not free, and all.
 
 
 class FleetView:
@@ -42,6 +45,11 @@ class FleetView:
 
     def __contains__(self, name: str) -> bool:
         return name in self._nodes
+
+    @property
+    def levels(self) -> tuple[str, ...]:
+        """Those of the topology, widest first."""
+        return self._bookings.fleet.domains.levels
 
     def names(self) -> list[str]:
         return sorted(self._nodes)
@@ -64,6 +72,10 @@ class FleetView:
             models[kind.model] += count
         return models
 
+    def profiles(self) -> set[str]:
+        """Those of the MIG slices that nodes have."""
+        return {each.profile for node in self._nodes.values() for each in node.description.slices}
+
     def free_space(self) -> Iterator[tuple[bool, int, int, Iterable[tuple[CardKind | None, int]]]]:
         """For each node: whether it takes tasks, its free CPU and memory, and each card's space."""
         for node in self._nodes.values():
@@ -84,6 +96,9 @@ class FleetView:
             MILLI - free if kind else None
             for kind, free in zip(cards.kinds, cards.free_milli, strict=True)
         ]
+        for index, (model, milli) in _sliced_cards(node).items():
+            if index < len(used):
+                models[index], used[index] = model, milli
         return NodeRow(
             node.name,
             self._state(node),
@@ -96,6 +111,8 @@ class FleetView:
             len(node.tasks),
             dict(described.labels),
             self._reason(node),
+            list(map(str, described.taints)),
+            _slices_by_profile(node),
         )
 
     def _reason(self, node: Node) -> str:
@@ -122,3 +139,23 @@ class FleetView:
         if kinds := [each.is_maintenance for each in begun if node.name in each.nodes]:
             return "maintenance" if any(kinds) else "reserved"
         return "unschedulable" if node.description.unschedulable else "ready"
+
+
+def _slices_by_profile(node: Node) -> dict[str, tuple[int, int]]:
+    counts, free = Counter[str](), Counter[str]()
+    for each, (_, count) in node.description.slices.items():
+        counts[each.profile] += count
+    for each, _, count in node.slices.free() if node.slices else ():
+        free[each.profile] += count
+    return {profile: (count - free[profile], count) for profile, count in sorted(counts.items())}
+
+
+def _sliced_cards(node: Node) -> dict[int, tuple[str, int]]:
+    """By index: each one's model, and the thousandths of it that its booked slices are."""
+    layout = node.description.slices
+    models = {each.card: kind.model for each, (kind, _) in layout.items() if each.card != NO_CARD}
+    parts = Counter[int]()
+    for each, count in node.slices.booked().items() if node.slices else ():
+        units = mig.units_of(models.get(each.card, ""))
+        parts[each.card] += count * mig.parts_of(each.profile, units)
+    return {at: (model, min(parts[at] // PARTS_A_MILLI, MILLI)) for at, model in models.items()}

@@ -2,7 +2,7 @@
 
 import copy
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Container, Iterable, Iterator, Sequence
 from operator import attrgetter
 from typing import Final, NamedTuple
 
@@ -18,6 +18,7 @@ from rackfit_placer.core.tasks.attempts import describe_attempt
 from rackfit_placer.core.tasks.replies import reply_for
 from rackfit_placer.core.tasks.task import NEVER, Task
 from rackfit_placer.core.view.accounts import AccountsView
+from rackfit_placer.core.view.clearings import Clearing, Clearings, may_move
 from rackfit_placer.core.view.estimates import Estimates, estimate_starts
 from rackfit_placer.core.view.nodes import FleetView
 from rackfit_placer.core.view.obstacles import Obstacles
@@ -205,6 +206,14 @@ class View:
     def obstacles(self, name: str) -> Obstacles:
         """Of a task that waits."""
         return Obstacles(self._pool, self._pool.tasks.by_name[name])
+
+    def clearings(self, name: str, staying: Container[str] = ()) -> Iterator[Clearing]:
+        """The ways to make room for a waiting task by moving others, cheapest first."""
+        return iter(Clearings(self._pool, self._pool.tasks.by_name[name], staying))
+
+    def may_move(self, name: str) -> bool:
+        """Whether its QoS lets it be requeued now."""
+        return may_move(self._pool, self._pool.tasks.by_name[name])
 
     def obstacles_if_sent(self, wanted: wire.Task) -> Obstacles:
         newcomer = Task(wanted.name, b"", self._pool.tasks.arrivals + 1)
