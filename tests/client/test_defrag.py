@@ -109,7 +109,7 @@ def least_loss(layout, cards):
 def test_brute_force_finds_no_cheaper_way_to_free_a_node():
     rng, solved = random.Random(1), 0
     for _ in range(40):
-        sizes = {name: rng.choice([[1], [2], [3], [1, 1], [1, 2]]) for name in "abc"}
+        sizes = {name: rng.choice([[1], [2], [3], [3], [1, 1], [1, 2]]) for name in "abc"}
         layout = {name: [(n, rng.randrange(3600)) for n in each] for name, each in sizes.items()}
         world = scattered(layout)
         world.submit("big", gpu={"count": 4})
@@ -119,7 +119,7 @@ def test_brute_force_finds_no_cheaper_way_to_free_a_node():
             solved += 1
             lost = sum(move.lost_card_hours for move in steps[0].moves)
             assert lost == pytest.approx(least / 3600, abs=0.002)
-    assert 10 < solved < 40
+    assert 10 < solved < 39
 
 
 def test_the_command_reads_a_log_and_changes_nothing(cli, tmp_path):

@@ -52,7 +52,8 @@ def workflow_event(rng, name, now_s):
     settings = {"reserveDepth": rng.choice([1, 3, 16]), "cancelNeverSatisfied": rng.random() < 0.5}
     return rng.choice(
         [
-            *[Event(requeue={"task": name})] * 4,
+            *[Event(requeue={"task": name})] * 3,
+            Event(requeue={"task": name, "onlyOnNodes": True}),
             Event(update={"task": name, "nice": rng.choice([0, 3, 9])}),
             *[Event(update={"task": name, "timeLimitSeconds": rng.choice([0, 20, 200, 900])})] * 2,
             *[Event(reservation=window)] * 2,

@@ -19,6 +19,7 @@ from rackfit_qos.core.catalogue import Update
 
 LAST_IN_ITS_INSTANT: Final = 2**64
 _AMENDING: Final = ("requeue", "update")
+_QUESTIONS: Final = ("status", "readOutput")
 _LIVE: Final = HOLDING | {State.QUEUED, State.REJECTED}
 
 
@@ -57,11 +58,11 @@ class Baseline:
             engine.decide(event)  # It changed nothing, and must not in the second replay.
         elif kind in ("submit", "adopt"):
             self._take_arrival(event, heard_ns)
-        elif kind in TASK_EVENTS and kind != "status":
+        elif kind in TASK_EVENTS and kind not in _QUESTIONS:
             self._take_report(kind, event, heard_ns)
         else:
             refused = any(each.refused or each.qosResult.error for each in engine.decide(event))
-            if not refused and kind != "status":
+            if not refused and kind not in _QUESTIONS:
                 self._keep(event, heard_ns)
             if kind in NODE_EVENTS:
                 self.recorder.tally.node_changed(node_name(event))

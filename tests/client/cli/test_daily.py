@@ -52,6 +52,8 @@ def test_python_and_the_command_have_the_same_fields():
                     "time_limit": "60",
                     "label": ["rack=a"],
                     "user": "",
+                    "script": None,
+                    "command": None,
                 },
             )[0]
         )

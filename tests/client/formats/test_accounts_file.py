@@ -74,15 +74,19 @@ def test_guarantees_beyond_the_fleet_and_limits_that_a_qos_lifts_are_warned_of()
 
 
 def test_a_fleet_round_trips_with_its_ranges_and_whatever_else_its_nodes_have(saved):
-    nodes = fleet_file.read_fleet_file(ROOT / "examples" / "fleet.yaml")
+    nodes, _ = fleet_file.read_fleet_file(ROOT / "examples" / "fleet.yaml")
     assert [len(each.gpu.info) for each in nodes] == [8] * 8 + [4]
+    taint = {"key": "spot", "value": "yes", "effect": "NoExecute"}
     nodes += [
         node("odd-9", cards=[{"name": "t4", "product": "Tesla T4"}], unschedulable=True),
         node("odd-10", numa=[{"milliCPU": 4000}], extendedResources={"licence": "2"}),
+        node("odd-11", cards=[{"slices": [{"profile": "1g.5gb"}] * 2}, {}], taints=[taint]),
+        node("odd-12", taints=[{**taint, "key": "a:b"}]),
     ]
-    text = fleet_file.fleet_yaml(nodes)
+    text = fleet_file.fleet_yaml(nodes, ["rack"])
+    assert "spot=yes:NoExecute" in text
     assert "h100-[05-08]:" in text
-    assert fleet_file.read_fleet_file(saved(text)) == nodes
+    assert fleet_file.read_fleet_file(saved(text)) == (nodes, ["rack"])
 
 
 def test_pruning_a_fleet_spares_the_nodes_that_report_for_themselves():

@@ -21,7 +21,7 @@ def world_of(*nodes):
 
 
 def domains_that_hold(nodes, members, cpus, distinct, depth):
-    """By trying every way to put members on nodes. Each domain comes with the most that it takes."""
+    """By trying every way to put members on nodes. Each domain comes with its room."""
     most = Counter()
     for count in range(1, 3 * len(nodes) + 1):
         for chosen in combinations_with_replacement(nodes, count):
@@ -92,9 +92,10 @@ def test_a_gang_evicts_within_one_rack_and_not_the_cheapest_of_two():
 def test_a_new_no_execute_taint_requeues_only_those_that_do_not_tolerate_it():
     world = world_of(node("n"))
     world.submit("plain")
+    world.report("started", "plain")
     world.submit("tolerant", tolerations=[{"key": "bad", "operator": "Exists"}])
     tainted = node("n", taints=[{"key": "bad", "effect": "NoExecute"}])
-    assert told(world.replies(Event(node=tainted))) == ["plain QUEUED NodeTainted"]
+    assert told(world.replies(Event(node=tainted))) == ["plain STOPPING n NodeTainted"]
 
 
 def test_seven_slices_are_one_card_of_quota_and_nodes_shows_them():

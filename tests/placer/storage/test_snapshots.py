@@ -33,6 +33,8 @@ def test_a_snapshot_taken_in_steps_is_of_the_moment_of_its_last_part(seed, monke
 
     copy = Engine()
     assert copy.apply(Event(snapshot=whole)) == []
+    for each in copy, live:  # An ended task too many is forgotten only by the next event.
+        each.apply(Event(tick={}))
     assert copy.view.records() == live.view.records()
     for event in events:
         assert copy.apply(event) == live.apply(event)
