@@ -8,6 +8,7 @@ import argparse
 import heapq
 import random
 import statistics
+import sys
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -16,18 +17,18 @@ from benchmarks import openb
 from rackfit_placer.core.placer import Placer
 from rackfit_proto import Event, State
 
-POLICIES = "least-fragmented", "most-allocated", "least-allocated"
+POLICIES = "least-fragmented", "most-allocated"
 MIXES = ("default", "multigpu50"), ("gpushare100", "gpuspec33"), ("cpu250", "gpushare100")
 MEAN_DURATION_S, HALF_S, WARM_UP_S = 3600, 6 * 3600, 3600
 NODE_STRIDE = 4
 
 
 class Cluster:
-    def __init__(self, policy, nodes):
+    def __init__(self, policy, depth, nodes):
         self.placer, self.now_s = Placer(), 0
         self.waiting, self.ends, self.waits = {}, [], []
         self.asked = self.allocated = 0
-        for event in Event(settings={"policy": policy}), *nodes:
+        for event in Event(settings={"policy": policy, "reserveDepth": depth}), *nodes:
             self.placer.apply(event)
 
     def submit(self, name, task, duration_s):
@@ -57,10 +58,10 @@ class Cluster:
         return answer
 
 
-def run(folder, job):
+def run(folder, depth, job):
     mix, policy, seed = job
     nodes = openb.nodes_in(folder)[::NODE_STRIDE]
-    capacity, cluster = openb.capacity(nodes), Cluster(policy, nodes)
+    capacity, cluster = openb.capacity(nodes), Cluster(policy, depth, nodes)
     card_seconds = count = 0
     for half, trace in enumerate(mix, 1):
         tasks, rng = openb.tasks_in(folder, trace), random.Random(2 * seed + half)
@@ -79,21 +80,31 @@ def run(folder, job):
         for since_s, _, demand in cluster.waiting.values()
     ]
     waits = [(s, demand) for since_s, s, demand in cluster.waits + unplaced if since_s >= WARM_UP_S]
-    return (
+    figures = (
         100 * card_seconds / capacity / (cluster.now_s - WARM_UP_S),
         statistics.mean(s for s, _ in waits),
         statistics.mean([s for s, demand in waits if demand == 8000] or [0]),
     )
+    print(*mix, policy, seed, *(f"{each:.1f}" for each in figures), file=sys.stderr)
+    return figures
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("traces", type=Path, help="a folder with the openb CSV files")
     parser.add_argument("--seeds", type=int, nargs="+", default=[2, 3, 4])
+    parser.add_argument("--depth", type=int, default=16, help="the pool's reserveDepth")
+    parser.add_argument("--workers", type=int)
     arguments = parser.parse_args()
-    jobs = [(mix, policy, seed) for mix in MIXES for policy in POLICIES for seed in arguments.seeds]
-    with ProcessPoolExecutor() as workers:
-        results = dict(zip(jobs, workers.map(partial(run, arguments.traces), jobs), strict=True))
+    jobs = [(mix, policy, seed) for seed in arguments.seeds for mix in MIXES for policy in POLICIES]
+    with ProcessPoolExecutor(arguments.workers) as workers:
+        results = dict(
+            zip(
+                jobs,
+                workers.map(partial(run, arguments.traces, arguments.depth), jobs),
+                strict=True,
+            )
+        )
     for mix in MIXES:
         for policy in POLICIES:
             runs = (results[mix, policy, seed] for seed in arguments.seeds)

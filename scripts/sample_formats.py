@@ -31,6 +31,10 @@ CATALOGUE = [
     ),
 ]
 NODES = [node("gpu", 32, 256, [card("a100", "80Gi")] * 4), *map(node, ["a", "b", "cordoned"])]
+SLICED = card("a100", "80Gi", slices=[{"profile": "3g.40gb", "uuid": f"MIG-{n}"} for n in "ab"])
+NODES.append(
+    node("mig", cards=[SLICED], labels={"rack": "r"}, taints=[{"key": "m", "effect": "NoSchedule"}])
+)
 TASKS = [
     task("running", user="vision", qos="team", gpu={"count": 1}, command=["true"], nodeName="gpu"),
     task("gang", user="speech", qos="team", gpu={"milli": 500}, members=2),
@@ -42,6 +46,12 @@ TASKS = [
     task("sweep", 2, user="speech", nodeName="gpu", array={"count": 3, "maxRunning": 1}, retries=1),
     task("report", after=[{"task": "sweep"}, {"task": "finished", "on": "FAILED"}]),
     task("later", notBefore={"seconds": 4_000_000_000}, nice=5),
+    task(
+        "slice",
+        gpu={"profile": "3g.40gb", "count": 1},
+        tolerations=[{"operator": "Exists"}],
+        topology={"required": "rack"},
+    ),
 ]
 REPORTS = [
     *(("started", name) for name in ("running", "finished", "stopping", "suspended")),
@@ -56,6 +66,7 @@ def fill(client):
     assert not client.change_qos(*CATALOGUE).error
     client.put_nodes(NODES)
     rackfit("cordon", "cordoned", "--bootstrap", client.bootstrap, check=True)
+    rackfit("topology", "set", "rack", "--bootstrap", client.bootstrap, check=True)
     window = "work", "cordoned", "--start=2090-01-01", "--for=1h", "--reason=firmware"
     rackfit("reserve", *window, "--bootstrap", client.bootstrap, check=True)
     for each in TASKS:

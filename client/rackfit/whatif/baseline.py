@@ -133,9 +133,8 @@ class Baseline:
             if stays and kind == "requeue":
                 # The second replay forgets nothing, and must not run the forgotten elements again.
                 for name in engine.view.rest_of_array(told.task):
-                    self._keep(
-                        Event(time=event.time, by=event.by, requeue=TaskRef(task=name)), heard_ns
-                    )
+                    again = TaskRef(task=name, onlyOnNodes=told.onlyOnNodes)
+                    self._keep(Event(time=event.time, by=event.by, requeue=again), heard_ns)
             elif stays:
                 self._keep(event, heard_ns)
         engine.decide(event)

@@ -726,7 +726,6 @@ class Settings(_message.Message):
     IDENTITY_FIELD_NUMBER: _builtins.int
     RESERVEDEPTH_FIELD_NUMBER: _builtins.int
     CANCELNEVERSATISFIED_FIELD_NUMBER: _builtins.int
-    POLICYVERSION_FIELD_NUMBER: _builtins.int
     MAXTASKS_FIELD_NUMBER: _builtins.int
     SNAPSHOTSECONDS_FIELD_NUMBER: _builtins.int
     policy: _builtins.str
@@ -765,8 +764,6 @@ class Settings(_message.Message):
     """So many of the tasks that wait for room have it reserved."""
     cancelNeverSatisfied: _builtins.bool
     """Cancel a task whose dependency can never hold."""
-    policyVersion: _builtins.int
-    """A journal replays with the policy as it then was."""
     maxTasks: _builtins.int
     """With so many that have not ended, a new one is rejected."""
     snapshotSeconds: _builtins.int
@@ -794,13 +791,12 @@ class Settings(_message.Message):
         identity: _builtins.bool | None = ...,
         reserveDepth: _builtins.int | None = ...,
         cancelNeverSatisfied: _builtins.bool | None = ...,
-        policyVersion: _builtins.int | None = ...,
         maxTasks: _builtins.int | None = ...,
         snapshotSeconds: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_budgetPeriod", b"_budgetPeriod", "_cancelNeverSatisfied", b"_cancelNeverSatisfied", "_cardWeight", b"_cardWeight", "_defaultLeases", b"_defaultLeases", "_fairShare", b"_fairShare", "_halfLifeSeconds", b"_halfLifeSeconds", "_identity", b"_identity", "_inlinePolicy", b"_inlinePolicy", "_maxTasks", b"_maxTasks", "_nodeLostSeconds", b"_nodeLostSeconds", "_nodeSilentSeconds", b"_nodeSilentSeconds", "_policy", b"_policy", "_policyVersion", b"_policyVersion", "_rememberSeconds", b"_rememberSeconds", "_rememberTasks", b"_rememberTasks", "_requireAccount", b"_requireAccount", "_reserveDepth", b"_reserveDepth", "_safe", b"_safe", "_snapshotSeconds", b"_snapshotSeconds", "_startSeconds", b"_startSeconds", "budgetPeriod", b"budgetPeriod", "cancelNeverSatisfied", b"cancelNeverSatisfied", "cardWeight", b"cardWeight", "defaultLeases", b"defaultLeases", "fairShare", b"fairShare", "halfLifeSeconds", b"halfLifeSeconds", "identity", b"identity", "inlinePolicy", b"inlinePolicy", "maxTasks", b"maxTasks", "nodeLostSeconds", b"nodeLostSeconds", "nodeSilentSeconds", b"nodeSilentSeconds", "pipego", b"pipego", "policy", b"policy", "policyVersion", b"policyVersion", "rememberSeconds", b"rememberSeconds", "rememberTasks", b"rememberTasks", "requireAccount", b"requireAccount", "reserveDepth", b"reserveDepth", "safe", b"safe", "snapshotSeconds", b"snapshotSeconds", "startSeconds", b"startSeconds"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_budgetPeriod", b"_budgetPeriod", "_cancelNeverSatisfied", b"_cancelNeverSatisfied", "_cardWeight", b"_cardWeight", "_defaultLeases", b"_defaultLeases", "_fairShare", b"_fairShare", "_halfLifeSeconds", b"_halfLifeSeconds", "_identity", b"_identity", "_inlinePolicy", b"_inlinePolicy", "_maxTasks", b"_maxTasks", "_nodeLostSeconds", b"_nodeLostSeconds", "_nodeSilentSeconds", b"_nodeSilentSeconds", "_policy", b"_policy", "_rememberSeconds", b"_rememberSeconds", "_rememberTasks", b"_rememberTasks", "_requireAccount", b"_requireAccount", "_reserveDepth", b"_reserveDepth", "_safe", b"_safe", "_snapshotSeconds", b"_snapshotSeconds", "_startSeconds", b"_startSeconds", "budgetPeriod", b"budgetPeriod", "cancelNeverSatisfied", b"cancelNeverSatisfied", "cardWeight", b"cardWeight", "defaultLeases", b"defaultLeases", "fairShare", b"fairShare", "halfLifeSeconds", b"halfLifeSeconds", "identity", b"identity", "inlinePolicy", b"inlinePolicy", "maxTasks", b"maxTasks", "nodeLostSeconds", b"nodeLostSeconds", "nodeSilentSeconds", b"nodeSilentSeconds", "pipego", b"pipego", "policy", b"policy", "rememberSeconds", b"rememberSeconds", "rememberTasks", b"rememberTasks", "requireAccount", b"requireAccount", "reserveDepth", b"reserveDepth", "safe", b"safe", "snapshotSeconds", b"snapshotSeconds", "startSeconds", b"startSeconds"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_budgetPeriod", b"_budgetPeriod", "_cancelNeverSatisfied", b"_cancelNeverSatisfied", "_cardWeight", b"_cardWeight", "_defaultLeases", b"_defaultLeases", "_fairShare", b"_fairShare", "_halfLifeSeconds", b"_halfLifeSeconds", "_identity", b"_identity", "_inlinePolicy", b"_inlinePolicy", "_maxTasks", b"_maxTasks", "_nodeLostSeconds", b"_nodeLostSeconds", "_nodeSilentSeconds", b"_nodeSilentSeconds", "_policy", b"_policy", "_policyVersion", b"_policyVersion", "_rememberSeconds", b"_rememberSeconds", "_rememberTasks", b"_rememberTasks", "_requireAccount", b"_requireAccount", "_reserveDepth", b"_reserveDepth", "_safe", b"_safe", "_snapshotSeconds", b"_snapshotSeconds", "_startSeconds", b"_startSeconds", "budgetPeriod", b"budgetPeriod", "cancelNeverSatisfied", b"cancelNeverSatisfied", "cardWeight", b"cardWeight", "defaultLeases", b"defaultLeases", "fairShare", b"fairShare", "halfLifeSeconds", b"halfLifeSeconds", "identity", b"identity", "inlinePolicy", b"inlinePolicy", "maxTasks", b"maxTasks", "nodeLostSeconds", b"nodeLostSeconds", "nodeSilentSeconds", b"nodeSilentSeconds", "pipego", b"pipego", "policy", b"policy", "policyVersion", b"policyVersion", "rememberSeconds", b"rememberSeconds", "rememberTasks", b"rememberTasks", "requireAccount", b"requireAccount", "reserveDepth", b"reserveDepth", "safe", b"safe", "snapshotSeconds", b"snapshotSeconds", "startSeconds", b"startSeconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_budgetPeriod", b"_budgetPeriod", "_cancelNeverSatisfied", b"_cancelNeverSatisfied", "_cardWeight", b"_cardWeight", "_defaultLeases", b"_defaultLeases", "_fairShare", b"_fairShare", "_halfLifeSeconds", b"_halfLifeSeconds", "_identity", b"_identity", "_inlinePolicy", b"_inlinePolicy", "_maxTasks", b"_maxTasks", "_nodeLostSeconds", b"_nodeLostSeconds", "_nodeSilentSeconds", b"_nodeSilentSeconds", "_policy", b"_policy", "_rememberSeconds", b"_rememberSeconds", "_rememberTasks", b"_rememberTasks", "_requireAccount", b"_requireAccount", "_reserveDepth", b"_reserveDepth", "_safe", b"_safe", "_snapshotSeconds", b"_snapshotSeconds", "_startSeconds", b"_startSeconds", "budgetPeriod", b"budgetPeriod", "cancelNeverSatisfied", b"cancelNeverSatisfied", "cardWeight", b"cardWeight", "defaultLeases", b"defaultLeases", "fairShare", b"fairShare", "halfLifeSeconds", b"halfLifeSeconds", "identity", b"identity", "inlinePolicy", b"inlinePolicy", "maxTasks", b"maxTasks", "nodeLostSeconds", b"nodeLostSeconds", "nodeSilentSeconds", b"nodeSilentSeconds", "pipego", b"pipego", "policy", b"policy", "rememberSeconds", b"rememberSeconds", "rememberTasks", b"rememberTasks", "requireAccount", b"requireAccount", "reserveDepth", b"reserveDepth", "safe", b"safe", "snapshotSeconds", b"snapshotSeconds", "startSeconds", b"startSeconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__budgetPeriod: _TypeAlias = _typing.Literal["budgetPeriod"]  # noqa: Y015
     _WhichOneofArgType__budgetPeriod: _TypeAlias = _typing.Literal["_budgetPeriod", b"_budgetPeriod"]  # noqa: Y015
@@ -826,8 +822,6 @@ class Settings(_message.Message):
     _WhichOneofArgType__nodeSilentSeconds: _TypeAlias = _typing.Literal["_nodeSilentSeconds", b"_nodeSilentSeconds"]  # noqa: Y015
     _WhichOneofReturnType__policy: _TypeAlias = _typing.Literal["policy"]  # noqa: Y015
     _WhichOneofArgType__policy: _TypeAlias = _typing.Literal["_policy", b"_policy"]  # noqa: Y015
-    _WhichOneofReturnType__policyVersion: _TypeAlias = _typing.Literal["policyVersion"]  # noqa: Y015
-    _WhichOneofArgType__policyVersion: _TypeAlias = _typing.Literal["_policyVersion", b"_policyVersion"]  # noqa: Y015
     _WhichOneofReturnType__rememberSeconds: _TypeAlias = _typing.Literal["rememberSeconds"]  # noqa: Y015
     _WhichOneofArgType__rememberSeconds: _TypeAlias = _typing.Literal["_rememberSeconds", b"_rememberSeconds"]  # noqa: Y015
     _WhichOneofReturnType__rememberTasks: _TypeAlias = _typing.Literal["rememberTasks"]  # noqa: Y015
@@ -866,8 +860,6 @@ class Settings(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__nodeSilentSeconds) -> _WhichOneofReturnType__nodeSilentSeconds | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__policy) -> _WhichOneofReturnType__policy | None: ...
-    @_typing.overload
-    def WhichOneof(self, oneof_group: _WhichOneofArgType__policyVersion) -> _WhichOneofReturnType__policyVersion | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__rememberSeconds) -> _WhichOneofReturnType__rememberSeconds | None: ...
     @_typing.overload
