@@ -5,7 +5,7 @@ COPY client /src/client
 COPY examples /src/examples
 COPY services /src/services
 COPY shared /src/shared
-RUN pip install --no-cache-dir /src && useradd --system --uid 10001 rackfit
+RUN pip install --no-cache-dir '/src[kube]' && useradd --system --uid 10001 rackfit
 
 USER 10001
 ENTRYPOINT ["rackfit"]

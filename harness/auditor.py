@@ -96,6 +96,8 @@ class Auditor:
         return self.levels if label in self.levels else [label] * bool(label)
 
     def in_one_domain(self, wanted, names):
+        if len({self.nodes[name].labels.get("rackfit/cluster", "") for name in names}) > 1:
+            return False
         if not (required := wanted.topology.required):
             return True
         levels = self.levels_of(wanted)
@@ -218,6 +220,9 @@ class Auditor:
 
 
 def passes_filters(wanted, node):
+    is_share = wanted.gpu.memoryMiB or 0 < wanted.gpu.milli < 1000
+    if (node.needsImage and not wanted.image) or (node.wholeCardsOnly and is_share):
+        return False
     evicting = node.annotations.get("volcano.sh/offline-job-evicting") == "true"
     return (
         not (evicting and is_offline(wanted))

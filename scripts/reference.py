@@ -56,6 +56,7 @@ _REASONS = {
     "NodeRemoved": ("stops, or is queued again", "Its node was removed or lost"),
     "NodeDrained": ("stops, or is queued again", "Its node was drained"),
     "NodeTainted": ("stops, or is queued again", "Its node got a NoExecute taint"),
+    "Evicted": ("stops, or is queued again", "Its executor reported it as EVICTED"),
     "NotStarted": ("is queued again, or waits", "No executor started it within `--start-seconds`"),
     "Released": ("is queued again", "Its hold ended"),
 }

@@ -212,7 +212,7 @@ class AsyncClient:
         self,
         name: str,
         attempt: int = 0,
-        result: Literal["SUCCEEDED", "FAILED", "STOPPED"] = "SUCCEEDED",
+        result: Literal["SUCCEEDED", "FAILED", "STOPPED", "EVICTED"] = "SUCCEEDED",
         *,
         exit_code: int | None = None,
         cause: str = "",

@@ -72,7 +72,8 @@ def test_a_fleet_file_a_gang_and_a_defrag_that_waits_for_its_mover(site, rackfit
     assert "No difference" in rackfit("verify").stdout
     (change := site.folder / "change.jsonl").write_text('{"topology": {"levels": ["rack"]}}')
     assert rackfit("whatif", "--since=1h", "--change", change).exit_code == 0
-    assert rackfit("backup", backup := site.folder / "backup.gz").exit_code == 0
+    here = f"--bootstrap={cluster.bootstrap}", f"--topic-prefix={PREFIX}"
+    assert cli("backup", backup := site.folder / "backup.gz", *here).exit_code == 0
     elsewhere = f"--bootstrap={cluster.bootstrap}", "--topic-prefix=reracked"
     assert cli("restore", backup, *elsewhere).exit_code == 0
     for command in "topology", "nodes":

@@ -137,10 +137,11 @@ def test_a_notebook_is_reached_at_its_address_and_ctrl_c_cancels_it(site, rackfi
 
 def test_verify_whatif_and_a_restored_history_know_all_this(site, rackfit, cli, cluster):
     assert "No difference" in rackfit("verify").stdout
-    assert rackfit("whatif", "--policy=most-allocated").exit_code == 0
+    assert rackfit("whatif", "--since=1h", "--policy=most-allocated").exit_code == 0
     assert "seven" in rackfit("audit").stdout
     before = rackfit("history", "--json").stdout
-    assert rackfit("backup", backup := site.folder / "backup.gz").exit_code == 0
+    here = f"--bootstrap={cluster.bootstrap}", f"--topic-prefix={PREFIX}"
+    assert cli("backup", backup := site.folder / "backup.gz", *here).exit_code == 0
     elsewhere = f"--bootstrap={cluster.bootstrap}", "--topic-prefix=retrained"
     assert cli("restore", backup, *elsewhere).exit_code == 0
     assert cli("history", "--json", *elsewhere).stdout.startswith(before)

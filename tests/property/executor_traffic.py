@@ -19,6 +19,8 @@ def with_details(rng, events):
 
 
 def _add_exit(rng, report):
+    if report.result == report.STOPPED and rng.random() < 0.5:
+        report.result = report.EVICTED
     report.peakMemory, report.cpuMilliseconds = rng.randrange(1 << 30), rng.randrange(10**6)
     report.exit.member, report.exit.time.seconds = rng.randrange(3), rng.randrange(1, 9)
     if rng.random() < 0.3:

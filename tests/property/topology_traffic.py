@@ -1,4 +1,4 @@
-"""Levels, taints and MIG slices, laid over other random traffic."""
+"""Levels, clusters, taints and MIG slices, laid over other random traffic."""
 
 from rackfit_placer.core.placer import EDITION
 from rackfit_proto import Event
@@ -49,9 +49,13 @@ def equip(rng, node):
                 info.slices.add(profile=profile, uuid=f"MIG-{node.name}-{index}-{layout}-{number}")
     if rng.random() < 0.4:
         node.extendedResources["nvidia.com/mig-1g.5gb"] = rng.choice("24")
+    if rng.random() < 0.2:
+        node.labels["rackfit/cluster"] = rng.choice("kkl")
+        node.needsImage, node.wholeCardsOnly = True, rng.random() < 0.5
 
 
 def ask_for_more(rng, wanted):
+    wanted.image = rng.choice(["", "python", "python"])
     if rng.random() < (0.7 if wanted.members > 1 else 0.1):
         wanted.topology.MergeFrom(type(wanted.topology)(**rng.choice(CLOSENESS)))
     if rng.random() < 0.5:

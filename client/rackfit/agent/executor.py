@@ -12,7 +12,6 @@ from typing import Final
 import structlog
 from google.protobuf import json_format
 
-from rackfit.agent.disk import write_whole
 from rackfit.agent.folders import Folders, Label
 from rackfit.agent.launching import Means, order_for, runs_as_its_user
 from rackfit.agent.member import Member
@@ -21,6 +20,7 @@ from rackfit.agent.run import Run
 from rackfit.agent.spawner import Spawner
 from rackfit.executing.output_server import Owner
 from rackfit.plumbing.folder_lock import lock_folder
+from rackfit.plumbing.private_files import write_whole
 from rackfit_proto import Event, Finish, ServerReply, State, TaskRef
 from rackfit_proto.errors import RackfitError
 from rackfit_proto.output_pb2 import OutputPart, OutputRequest

@@ -11,8 +11,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Final, NamedTuple
 
-from rackfit.agent.disk import write_whole
 from rackfit.executing.output_server import Owner
+from rackfit.plumbing.private_files import write_whole
 
 _LABEL: Final = "attempt.json"
 _PASSABLE: Final = 0o711  # A task that runs as another user must get through to its own folders.

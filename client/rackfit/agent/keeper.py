@@ -19,11 +19,11 @@ import psutil
 
 from rackfit.agent.cgroups import Cgroup
 from rackfit.agent.containers import ENGINE_FAILED
-from rackfit.agent.disk import write_whole
 from rackfit.agent.order import Ending, Order
-from rackfit.agent.output_files import OutputWriter
 from rackfit.agent.processes import descendants, prctl, signal_all
 from rackfit.agent.starting import CannotStartError, start, tell_engine
+from rackfit.executing.output_files import OutputWriter
+from rackfit.plumbing.private_files import write_whole
 
 # The signal that the agent sends to the keeper, and the one that the command's group then gets.
 RELAYED: Final = {

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 
-from rackfit.agent.disk import write_whole
 from rackfit.agent.order import FOLDER_VARIABLE, USUAL_MAX_OUTPUT, Order
 from rackfit.agent.run import Run
 from rackfit.executing.variables import USUAL_PORTS, interpreter_of, member_variables
+from rackfit.plumbing.private_files import write_whole
 
 
 @dataclass(frozen=True)

@@ -13,13 +13,13 @@ from typing import Final
 import psutil
 
 from rackfit.agent.cgroups import Cgroup
-from rackfit.agent.disk import open_privately, reserve_room
 from rackfit.agent.keeper import RELAYED
 from rackfit.agent.order import FOLDER_VARIABLE, Ending, Order
-from rackfit.agent.output_files import read_output
 from rackfit.agent.processes import descendants, signal_all, signal_each
 from rackfit.agent.spawner import Spawner
 from rackfit.agent.starting import tell_engine
+from rackfit.executing.output_files import read_output
+from rackfit.plumbing.private_files import open_privately, reserve_room
 from rackfit_bus.sealing import MAX_PART_BYTES
 from rackfit_proto import Finish
 from rackfit_proto.output_pb2 import OutputPart

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Final, Self
 
-from rackfit.agent.disk import write_whole
+from rackfit.plumbing.private_files import write_whole
 
 FOLDER_VARIABLE: Final = "RACKFIT_MEMBER_DIR"
 USUAL_MAX_OUTPUT: Final = 64 << 20

@@ -25,6 +25,7 @@ from rackfit.cli import (
     history,
     identity,
     importing,
+    kube,
     logs,
     looking,
     node_controls,
@@ -148,6 +149,7 @@ GROUPS: Final[dict[str, dict[str, tuple[Any, *tuple[str, ...]]]]] = {
         "up": (services.up, "up", "up --dir /tmp/trial --fair-share --identity"),
         "serve": (services.serve, "serve placer --bootstrap kafka:9092 --pool gpu"),
         "agent": (agent.agent, "agent --label rack=a1 --run-commands"),
+        "kube": (kube.kube, "kube --cluster east --namespace training --template pod.yaml"),
         "doctor": (looking.doctor, "doctor --pool gpu", "doctor --json"),
         "acls": (admin.acls, "acls submitter --principal User:team-a"),
         "dead-letters": (

@@ -28,6 +28,7 @@ _FILTERS: Final = {
 # These read the shared variable, and say so, since it may have been set for another command.
 _BORROWED: Final = {
     "agent": ("--node", "--label", "--cpus", "--memory", "--interval", "--dir"),
+    "kube": ("--interval", "--keep-time"),
     "import": ("--node", "--cpus", "--memory"),
     "history": ("--since", "--until"),
     "usage": ("--pool", "--since", "--until"),

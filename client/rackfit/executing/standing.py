@@ -1,4 +1,4 @@
-"""The agent's token, and whether the pool takes it."""
+"""An executor's token, and whether the pool takes it."""
 
 import asyncio
 import time

@@ -50,6 +50,11 @@ class Tree:
             return str(self._value).lower()
         return self._whole(self._expect(str, "text or a number")).strip()
 
+    @property
+    def exact_text(self) -> str:
+        """With any space around it, and `null` as a word."""
+        return self._whole(self._value) if isinstance(self._value, str) else ""
+
     def quantity(self) -> Fraction:
         return quantity(self.where, self.text or "0")
 

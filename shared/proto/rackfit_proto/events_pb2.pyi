@@ -427,12 +427,16 @@ class Finish(_message.Message):
         FAILED: Finish._Result.ValueType  # 1
         STOPPED: Finish._Result.ValueType  # 2
         """The executor obeyed STOPPING."""
+        EVICTED: Finish._Result.ValueType  # 3
+        """It ended through no fault of its own, and is to be queued again."""
 
     class Result(_Result, metaclass=_ResultEnumTypeWrapper): ...
     SUCCEEDED: Finish.Result.ValueType  # 0
     FAILED: Finish.Result.ValueType  # 1
     STOPPED: Finish.Result.ValueType  # 2
     """The executor obeyed STOPPING."""
+    EVICTED: Finish.Result.ValueType  # 3
+    """It ended through no fault of its own, and is to be queued again."""
 
     TASK_FIELD_NUMBER: _builtins.int
     ATTEMPT_FIELD_NUMBER: _builtins.int

@@ -25,8 +25,11 @@ OFFLINE_LEVELS: Final = ("BE", "-1")
 TOPOLOGY_POLICY: Final = "volcano.sh/numa-topology-policy"
 TOPOLOGY_DECISION: Final = "volcano.sh/topology-decision"
 
+# Labels. Slurm numbers the levels of switches from 0, and no gang spans two clusters.
+LEAF_SWITCH: Final = "switch-0"
+CLUSTER: Final = "rackfit/cluster"
+
 # On a node: why it, or some of its cards, is out of use.
-LEAF_SWITCH: Final = "switch-0"  # A label. Slurm numbers the levels of switches from 0.
 HEALTH: Final = "rackfit/health"
 
 

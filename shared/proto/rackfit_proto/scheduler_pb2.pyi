@@ -689,11 +689,17 @@ class Node(_message.Message):
     NUMA_FIELD_NUMBER: _builtins.int
     CARDSINUSE_FIELD_NUMBER: _builtins.int
     TAINTS_FIELD_NUMBER: _builtins.int
+    NEEDSIMAGE_FIELD_NUMBER: _builtins.int
+    WHOLECARDSONLY_FIELD_NUMBER: _builtins.int
     REPORTSECONDS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     host: _builtins.str
     label: _builtins.str
     unschedulable: _builtins.bool
+    needsImage: _builtins.bool
+    """Its executor runs only tasks that have an image."""
+    wholeCardsOnly: _builtins.bool
+    """Nothing there could hold a task to a share of a card."""
     reportSeconds: _builtins.int
     """A promise to report at least this often. The node then has leases even if the pool sets none."""
     @_builtins.property
@@ -738,11 +744,13 @@ class Node(_message.Message):
         numa: _abc.Iterable[Global___NumaZone] | None = ...,
         cardsInUse: _abc.Iterable[Global___CardUse] | None = ...,
         taints: _abc.Iterable[Global___Taint] | None = ...,
+        needsImage: _builtins.bool = ...,
+        wholeCardsOnly: _builtins.bool = ...,
         reportSeconds: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["allocatableResource", b"allocatableResource", "gpu", b"gpu", "requestedResource", b"requestedResource"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocatableResource", b"allocatableResource", "annotations", b"annotations", "cardsInUse", b"cardsInUse", "extendedResources", b"extendedResources", "gpu", b"gpu", "host", b"host", "label", b"label", "labels", b"labels", "name", b"name", "numa", b"numa", "reportSeconds", b"reportSeconds", "requestedResource", b"requestedResource", "taints", b"taints", "unschedulable", b"unschedulable"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocatableResource", b"allocatableResource", "annotations", b"annotations", "cardsInUse", b"cardsInUse", "extendedResources", b"extendedResources", "gpu", b"gpu", "host", b"host", "label", b"label", "labels", b"labels", "name", b"name", "needsImage", b"needsImage", "numa", b"numa", "reportSeconds", b"reportSeconds", "requestedResource", b"requestedResource", "taints", b"taints", "unschedulable", b"unschedulable", "wholeCardsOnly", b"wholeCardsOnly"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -7,7 +7,7 @@ import time
 import pytest
 
 from rackfit.agent.launching import Means
-from rackfit.agent.output_files import OutputWriter, read_output
+from rackfit.executing.output_files import OutputWriter, read_output
 from rackfit.executing.output_server import Owner
 from rackfit.plumbing.task_output import OutputPrinter
 from rackfit_bus.sealing import ReadersKey, seal

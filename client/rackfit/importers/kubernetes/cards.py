@@ -11,11 +11,11 @@ from rackfit.importers.trees import Tree
 from rackfit_proto import Node, keys, mig
 from rackfit_proto.errors import InvalidInputError, quoted
 
-_AMD_GPU: Final = "amd.com/gpu"
+AMD_GPU: Final = "amd.com/gpu"
 _RENAMED: Final = "nvidia.com/gpu.shared"
-_VGPU: Final = "volcano.sh/vgpu-number"
+VGPU: Final = "volcano.sh/vgpu-number"
 # The resources that count cards, or turns on a card.
-COUNTS: Final = (keys.GPU_NUMBER, keys.NVIDIA_GPU, _AMD_GPU, _RENAMED, _VGPU)
+COUNTS: Final = (keys.GPU_NUMBER, keys.NVIDIA_GPU, AMD_GPU, _RENAMED, VGPU)
 # The resources that only give the size of a share, in HAMi and in Volcano's vGPU.
 SHARE_SIZES: Final = re.compile(r"nvidia\.com/gpu(mem|cores)|volcano\.sh/vgpu-(memory|cores)")
 _ACCELERATOR: Final = re.compile(r"gpu|cuda|gaudi|neuron|ascend|/tpu", re.IGNORECASE)
@@ -70,7 +70,7 @@ def add_to(node: Node, item: Tree, notes: Notes) -> SharedCards:
                 node.name
             )
         return {}
-    key = _VGPU if offered.get(_VGPU) else next(key for key in COUNTS if offered.get(key))
+    key = VGPU if offered.get(VGPU) else next(key for key in COUNTS if offered.get(key))
     for other in COUNTS:
         if offered.get(other) and other not in (key, _RENAMED):
             notes[f"{other} is left out, since {key} counts their cards"].append(node.name)
@@ -96,7 +96,7 @@ def add_to(node: Node, item: Tree, notes: Notes) -> SharedCards:
     if count and not (model and mib):
         note = "The cards' model or memory is not given; NVIDIA's GPU feature discovery adds both"
         notes[note].append(node.name)
-    add_cards(node, card_info("amd" if key == _AMD_GPU else "nvidia", model, mib), count)
+    add_cards(node, card_info("amd" if key == AMD_GPU else "nvidia", model, mib), count)
     return {}
 
 
@@ -107,11 +107,11 @@ def _real_count(
     replicas = max(labels[label].amount() for label in _REPLICAS)
     physical = labels.first(*_COUNT).amount()
     is_shared = (
-        key in (_RENAMED, _VGPU)
+        key in (_RENAMED, VGPU)
         or labels.first(*_MODEL).text.endswith("-SHARED")
         or any(labels[label].text not in ("", "none") for label in _STRATEGY)
     )
-    if replicas > 1 and key not in (keys.GPU_NUMBER, _VGPU):
+    if replicas > 1 and key not in (keys.GPU_NUMBER, VGPU):
         # Where the shared cards have a resource of their own, those under the usual one are whole.
         shared = _RENAMED if offered.get(_RENAMED) else key
         count = offered[shared] // replicas + (offered[key] if key != shared else 0)

@@ -3,7 +3,8 @@
 import copy
 import math
 import re
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable
 from fractions import Fraction
 from typing import Final
 
@@ -111,18 +112,12 @@ def account_for(imported: Imported) -> None:
         else:
             holding.append(pod)
     if nodes:
-        # The cards that are named go first, so that the guesses fall on the cards that they leave.
-        unnamed = [
-            pod.task
-            for pod in holding
-            if not _add_use(
-                nodes[pod.task.nodeName], imported.kubernetes_nodes.get(pod.task.nodeName, {}), pod
-            )
-        ]
-        for task in unnamed:
-            # A share or a time slice may be on any card, so each sets a whole one aside.
-            set_aside(nodes[task.nodeName], task.gpu.count or 1)
-            notes["Their cards are not named, so the last are set aside"].append(task.name)
+        by_node = defaultdict[str, list[Pod]](list)
+        for pod in holding:
+            by_node[pod.task.nodeName].append(pod)
+        for name, pods in by_node.items():
+            for task in charge(nodes[name], imported.kubernetes_nodes.get(name, {}), pods):
+                notes["Their cards are not named, so the last are set aside"].append(task.name)
     elif holding:
         imported.events += map(_adoption, holding)
         imported.left_out.append(
@@ -133,6 +128,18 @@ def account_for(imported: Imported) -> None:
             note = f"Without their nodes ({KUBECTL} has both), these shares count as whole cards"
             notes[note].append(pod.task.name)
     imported.left_out += notes.lines()
+
+
+def charge(
+    node: Node, shared: SharedCards, pods: Iterable[Pod], among: Collection[int] | None = None
+) -> list[Task]:
+    """Adds the pods to the node's use. Gives those whose cards had to be guessed from `among`."""
+    # The cards that are named go first, so that the guesses fall on the cards that they leave.
+    unnamed = [pod.task for pod in pods if not _add_use(node, shared, pod)]
+    for task in unnamed:
+        # A share or a time slice may be on any card, so each sets a whole one aside.
+        set_aside(node, task.gpu.count or 1, among)
+    return unnamed
 
 
 def _adoption(pod: Pod) -> Event:

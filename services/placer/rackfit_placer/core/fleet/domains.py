@@ -9,6 +9,7 @@ from rackfit_placer.core.fleet.columns import Mask, Rows
 from rackfit_placer.core.fleet.node import Node
 from rackfit_placer.core.model.request import Shape
 from rackfit_placer.core.model.topology import Ladder, Levels
+from rackfit_proto import keys
 
 _CACHED_LEVELS: Final = 64
 
@@ -23,6 +24,7 @@ class Partition(NamedTuple):
 class Domains:
     def __init__(self, nodes: Sequence[Node]) -> None:
         self.levels: Levels = ()
+        self.nodes_in_clusters = 0
         self._nodes = nodes
         self._partitions: dict[Levels, Partition] = {}
 
@@ -31,11 +33,12 @@ class Domains:
         self._partitions.clear()
 
     def ladder(self, shape: Shape) -> Ladder:
-        """`sameLabel` is a level above all others, which the members may not leave."""
+        """`sameLabel` and the cluster are levels above all others, which no member may leave."""
         ladder = shape.closeness.ladder(self.levels) if shape.closeness else Ladder((), 0, 0)
-        if not shape.same_label:
-            return ladder
-        return Ladder((shape.same_label, *ladder.levels), ladder.widest + 1, ladder.narrowest + 1)
+        cluster = keys.CLUSTER if self.nodes_in_clusters and shape.members > 1 else ""
+        for level in filter(None, (shape.same_label, cluster)):
+            ladder = Ladder((level, *ladder.levels), ladder.widest + 1, ladder.narrowest + 1)
+        return ladder
 
     def confining(self, shape: Shape) -> Rows:
         """A number for each node. All members must be on nodes that have the same one."""

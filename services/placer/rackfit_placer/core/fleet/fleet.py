@@ -18,6 +18,7 @@ from rackfit_placer.core.model.filters import ANY_OPEN_NODE, NodeFilter
 from rackfit_placer.core.model.placement import Placement
 from rackfit_placer.core.model.request import Shape
 from rackfit_placer.core.tasks.task import Task
+from rackfit_proto import keys
 
 _CACHED_FILTERS: Final = 256
 
@@ -70,9 +71,9 @@ class Fleet:
             self.census.count_slices(node.description.slices if node else {}, -1)
         if not node or node.description.labels != description.labels:
             self.domains.forget()
-        self._count_taints(description, 1)
+        self._count_traits(description, 1)
         if node:
-            self._count_taints(node.description, -1)
+            self._count_traits(node.description, -1)
             node.redescribe(description)
         else:
             node = self.by_name[description.name] = Node(description, len(self.nodes))
@@ -89,7 +90,7 @@ class Fleet:
         self._name_ranks = None
         self.domains.forget()
         self.counted_room.clear()
-        self._count_taints(gone.description, -1)
+        self._count_traits(gone.description, -1)
         self._stale.discard(gone)
         self.census.remove(gone)
         self._classes.forget(gone)
@@ -171,7 +172,8 @@ class Fleet:
             self._name_ranks = np.argsort([self.by_name[name].row for name in sorted(self.by_name)])
         return self._name_ranks
 
-    def _count_taints(self, description: Description, sign: int) -> None:
+    def _count_traits(self, description: Description, sign: int) -> None:
+        self.domains.nodes_in_clusters += sign * (keys.CLUSTER in description.labels)
         for taint in description.taints:
             self.taint_effects[taint.effect] += sign
 

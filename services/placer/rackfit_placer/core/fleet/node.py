@@ -57,6 +57,7 @@ class Node:
             kinds if len(kinds) < 2 else self.name,
             *(*description.capacity, self.cards.capacity_milli),
             *(description.closed, description.unschedulable, description.evicting),
+            *(description.needs_image, description.whole_cards_only),
             *(description.taints, frozenset(description.slice_kinds)),
         )
         if description.slices or self.slices:

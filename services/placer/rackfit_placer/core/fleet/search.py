@@ -132,7 +132,7 @@ def _by_policy(
 
 def _groups(fleet: Fleet, shape: Shape, policy: Policy, mask: Mask) -> Iterator[Mask]:
     """The sets of nodes that the gang may not leave. `sameLabel`'s go by their best nodes."""
-    if not (shape.same_label or (shape.closeness and shape.closeness.required)):
+    if not fleet.domains.ladder(shape).widest:
         yield mask
     elif len(rows := fleet.rows_with_room(shape, mask)):
         groups = fleet.domains.confining(shape)

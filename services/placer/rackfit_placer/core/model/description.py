@@ -46,6 +46,8 @@ class Description(NamedTuple):
     report_s: int  # How often it promises to report. 0: it does not.
     taints: tuple[Taint, ...]
     slices: Layout
+    needs_image: bool
+    whole_cards_only: bool
     closed: bool = False  # By an operator or a lease, whatever the description says.
 
     @property
@@ -88,6 +90,8 @@ def describe(node: scheduler_pb2.Node) -> Description:
         node.reportSeconds,
         read_taints(node.taints) if node.taints else (),
         slices,
+        node.needsImage,
+        node.wholeCardsOnly,
     )
 
 

@@ -176,6 +176,8 @@ class NodeFilter(NamedTuple):
     offline: bool = False
     cards: CardFilter | None = None
     tolerations: frozenset[Toleration] = frozenset()
+    lacks_image: bool = False
+    shares_card: bool = False
     choosy: bool = False  # PreferNoSchedule bars it too. A search tries this first.
 
     def passes(self, node: Description) -> bool:
@@ -183,6 +185,8 @@ class NodeFilter(NamedTuple):
             not node.closed
             and (self.tolerates_unschedulable or not node.unschedulable)
             and not (self.offline and node.evicting)
+            and not (self.lacks_image and node.needs_image)
+            and not (self.shares_card and node.whole_cards_only)
             and not (node.taints and self.barring_taints(node))
             and all(condition.passes(node) for condition in self.conditions)
             and (self.cards is None or _has_card(node, self.cards))

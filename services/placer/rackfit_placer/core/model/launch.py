@@ -1,4 +1,4 @@
-"""Checking the fields that tell an executor how to run a task. They do not affect where it goes."""
+"""Checking the fields that tell an executor how to run a task."""
 
 import re
 from typing import Final

@@ -15,6 +15,7 @@ from rackfit_proto import keys, mig, qos
 from rackfit_proto.bounds import MAX_MEMBERS, MAX_TASK_CARDS, MAX_TASK_SLICES
 from rackfit_proto.errors import InvalidInputError, quoted
 from rackfit_proto.scheduler_pb2 import Task
+from rackfit_proto.units import MILLI
 
 NUMA_POLICIES: Final = ("none", "best-effort", "restricted", "single-numa-node")
 ANY_ZONES, BEST_EFFORT, RESTRICTED, SINGLE_ZONE = NUMA_POLICIES
@@ -56,6 +57,9 @@ class Shape(NamedTuple):
 
     def choosy(self) -> "Shape":
         return self._replace(filter=self.filter._replace(choosy=True))
+
+    def with_image(self) -> "Shape":
+        return self._replace(filter=self.filter._replace(lacks_image=False))
 
     def tolerating_all(self) -> "Shape":
         return self._replace(filter=self.filter._replace(tolerations=EVERY_TAINT))
@@ -101,6 +105,7 @@ def read_request(
     nameless.nice = nameless.retries = nameless.retryDelaySeconds = 0
     for field in _NOT_OF_A_SHAPE:
         nameless.ClearField(field)
+    nameless.image = task.image and "any"
     body = nameless.SerializeToString()
     shape = (
         _known_shape(body, reads_slices)
@@ -161,6 +166,8 @@ def _shape(task: Task, reads_slices: bool) -> Shape:
         annotations.get(keys.QOS_LEVEL) in keys.OFFLINE_LEVELS,
         need.filter if need else None,
         read_tolerations(task.tolerations),
+        lacks_image=not task.image,
+        shares_card=bool(cards and cards.milli < MILLI),
     )
     cpu, memory, storage = validation.amounts("requestedResource", task.requestedResource)
     return Shape(

@@ -43,7 +43,7 @@ def placements_among(spec: Spec, shape: Shape, policy: Allocation) -> list[Place
     merged = MergedSpec.FromString(spec.SerializeToString()).nodes
     if merged.HasField("gpu") or merged.extendedResources or merged.numa or merged.taints:
         return None
-    if max(len(merged.labels), len(merged.annotations)) > MAX_MAP_ENTRIES:
+    if merged.needsImage or max(len(merged.labels), len(merged.annotations)) > MAX_MAP_ENTRIES:
         return None
     nodes = list(spec.nodes)
     names = [node.name for node in nodes]

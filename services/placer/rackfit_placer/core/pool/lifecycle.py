@@ -39,6 +39,7 @@ STOP_WAIT_NS: Final = 30 * SECOND_NS
 PREEMPTION: Final = "Preempted"
 RECLAIM: Final = "Reclaimed"
 NODE_REMOVED: Final = "NodeRemoved"
+_EVICTED: Final = "Evicted"
 REQUEUED: Final = Why("Requeued", "The task is queued again, as was asked.")
 _RETRIED: Final = Why("Retried", "The attempt failed, and the task is tried again.")
 _UNSTARTED_NODES: Final = 16
@@ -159,7 +160,10 @@ def finish(pool: Pool, task: Task, report: Finish) -> None:
     ]
     attempts.note_report(task, report, [rank for rank, now in enumerate(ending) if now])
     task.interrupted |= report.result != Finish.SUCCEEDED
-    if all(placement.done or placement.lost for placement in task.placements):
+    have_all_ended = all(placement.done or placement.lost for placement in task.placements)
+    if report.result == Finish.EVICTED and task.state != STOPPING:
+        (_leave_nodes if have_all_ended else stop)(pool, task, Cause.FINISH, QUEUED, _EVICTED)
+    elif have_all_ended:
         _all_ended(pool, task, Cause.FINISH)
     elif task.interrupted and task.state != STOPPING:
         stop(pool, task, Cause.FINISH, FAILED, "MemberFailed")
@@ -352,6 +356,8 @@ def _leave_nodes(pool: Pool, task: Task, cause: Cause, state: State.ValueType, r
         record.message = attempts.failure_sentence(task)
     elif state == QUEUED and reason in (PREEMPTION, RECLAIM):
         record.state = PREEMPTED
+    elif reason == _EVICTED and record.exit.cause:
+        record.message = f"The task is queued again, since {record.exit.cause.removesuffix('.')}."
     _vacate(pool, task)
     why = Why(reason, "The task lost its nodes, and is queued again.")
     if state == FAILED and task.retried < (wanted := task.fill(wire.Task())).retries:

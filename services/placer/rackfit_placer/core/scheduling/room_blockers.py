@@ -45,7 +45,11 @@ class NoNodeFits(AfterAttempt):
         if bookings.fleet.taint_effects.total() and bookings.fits_when_idle(shape.tolerating_all()):
             sentence = f"To get {needs(shape)}, it needs a node whose taints it does not tolerate."
             return Why(NO_NODE_FITS, sentence)
-        return Why(NO_NODE_FITS, f"Even when idle, the pool could not give {needs(shape)}.")
+        if not bookings.fleet.domains.nodes_in_clusters:
+            return Why(NO_NODE_FITS, f"Even when idle, the pool could not give {needs(shape)}.")
+        if shape.filter.lacks_image and bookings.fits_when_idle(shape.with_image()):
+            return Why(NO_NODE_FITS, f"To get {needs(shape)}, it needs an image.")
+        return Why(NO_NODE_FITS, f"Even when idle, no one cluster could give {needs(shape)}.")
 
     def wakes_on(self) -> Iterable[Wake]:
         return [NodeFor(partial(suits, self.shape, ()))]

@@ -12,7 +12,7 @@ from rackfit_proto.scheduler_pb2 import Attempt, Exit
 from rackfit_proto.units import INT64_MAX, LAST_SECOND, MILLI, set_ns, to_ns
 
 _NS_A_MS: Final = 1_000_000
-_TELLS_MOST: Final = (Finish.FAILED, Finish.STOPPED)
+_TELLS_MOST: Final = (Finish.EVICTED, Finish.FAILED, Finish.STOPPED)
 # Only those that have the same number on every system.
 _SIGNALS: Final = {
     1: "SIGHUP", 2: "SIGINT", 3: "SIGQUIT", 4: "SIGILL", 6: "SIGABRT", 8: "SIGFPE", 9: "SIGKILL",

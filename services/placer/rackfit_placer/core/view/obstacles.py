@@ -154,6 +154,9 @@ def _filters(wanted: NodeFilter) -> Iterator[tuple[str, str, NodeFilter]]:
         ANY_OPEN_NODE._replace(tolerates_unschedulable=tolerant),
     )
     yield "offline", "takes no offline task now", ANY_OPEN_NODE._replace(offline=wanted.offline)
+    imageless, sharing = wanted.lacks_image, wanted.shares_card
+    yield "image", "runs only tasks with an image", ANY_OPEN_NODE._replace(lacks_image=imageless)
+    yield "share", "gives only whole cards", ANY_OPEN_NODE._replace(shares_card=sharing)
     for condition in wanted.conditions:
         yield condition.name, condition.failure(), ANY_OPEN_NODE._replace(conditions=(condition,))
     if wanted.cards:

@@ -1,4 +1,4 @@
-"""Writing the agent's own files. No other user may read them."""
+"""Writing files that no other user may read."""
 
 import os
 from pathlib import Path

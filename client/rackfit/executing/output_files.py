@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO, Final, NamedTuple
 
-from rackfit.agent.disk import open_privately
+from rackfit.plumbing.private_files import open_privately
 
 FIRST: Final = "output"
 _FILES: Final = 4
