@@ -32,6 +32,7 @@ def start(stack, folder, name, *command):
     child = Child(name, command, folder / f"{name}.log")
     stack.callback(child.stop)
     asyncio.run(wait_until_ready(child))
+    return child
 
 
 def start_agent(stack, bootstrap, folder):

@@ -23,7 +23,6 @@ _PASSING: Final = (
     HTTPStatus.TOO_MANY_REQUESTS,
 )
 _LONGEST_WAIT_S: Final = 30
-Query = Mapping[str, object]
 
 
 class ApiError(Exception):
@@ -51,7 +50,7 @@ class Api:
         self,
         method: str,
         path: str,
-        query: Query = {},
+        query: Mapping[str, object] = {},
         body: object = None,
         quiet_s: float = CALL_S,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
@@ -79,12 +78,18 @@ class Api:
         except (aiohttp.ClientError, TimeoutError, config.ConfigException) as error:
             raise ApiError(0, str(error) or type(error).__name__) from None
 
-    async def get(self, path: str, query: Query = {}) -> Tree:
+    async def get(self, path: str, query: Mapping[str, object] = {}) -> Tree:
         async with self.open("GET", path, query, quiet_s=6 * CALL_S) as response:
             return tree_of(await response.read())
 
     async def write(
-        self, method: str, path: str, body: object, *, unless: int = 0, query: Query = {}
+        self,
+        method: str,
+        path: str,
+        body: object,
+        *,
+        unless: int = 0,
+        query: Mapping[str, object] = {},
     ) -> bool:
         """False if it failed with the status `unless`. The server drops one that is late."""
         try:
@@ -118,7 +123,7 @@ async def connect(kubeconfig: Path | None, context: str | None) -> AsyncIterator
         else:
             loader = await config.load_kube_config(named or None, context, settings, False)
             if hasattr(loader, "exec_plugin_expiry"):  # As on EKS and GKE, its token runs out.
-                settings.refresh_api_key_hook = loader.load_and_set  # type: ignore[assignment]
+                settings.refresh_api_key_hook = loader.load_and_set
         session = client.ApiClient(settings)
     except (config.ConfigException, OSError, ValueError, TypeError, yaml.YAMLError) as error:
         raise InvalidInputError(f"{named or 'The kubeconfig'} cannot be used: {error}") from None

@@ -3,14 +3,14 @@
 import asyncio
 import random
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from http import HTTPStatus
 from typing import Final, NoReturn
 
 import structlog
 
 from rackfit.importers.trees import Tree
-from rackfit.kube.api import Api, ApiError, Query, tree_of
+from rackfit.kube.api import Api, ApiError, tree_of
 
 _PAGE: Final = 500
 _WATCH_S: Final = 240
@@ -21,7 +21,11 @@ log = structlog.get_logger()
 
 class Mirror:
     def __init__(
-        self, api: Api, path: str, query: Query, take: Callable[[str, Tree | None], None]
+        self,
+        api: Api,
+        path: str,
+        query: Mapping[str, object],
+        take: Callable[[str, Tree | None], None],
     ) -> None:
         """`take` gets `NAMESPACE/NAME` and the object, or None once that has gone."""
         self._api, self._path, self._query, self._take = api, path, query, take

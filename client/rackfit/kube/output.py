@@ -108,8 +108,8 @@ class PodLogs:
             await asyncio.wait_for(copy.was_read.wait(), _FIRST_READING_S)
         except TimeoutError:
             return copy.part(request.offset)
-        if (part := copy.part(request.offset)).error and self._copies.pop((run.name, rank), None):
-            copy.close()  # The next reader may have better luck.
+        if (part := copy.part(request.offset)).error and (run.name, rank) in self._copies:
+            self._copies.pop((run.name, rank)).close()  # The next reader may have better luck.
         return part
 
     def sweep(self, most: int = _MOST_COPIES) -> None:

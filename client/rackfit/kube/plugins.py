@@ -18,14 +18,17 @@ _ALL_CORES: Final = 100
 
 
 class Plugin(NamedTuple):
-    resource: str = ""
-    card_mib: int = 0
-    cards: SharedCards = {}
-    single_profile: str = ""  # Of the MIG slices that `resource` counts.
+    resource: str
+    card_mib: int
+    cards: SharedCards
+    single_profile: str  # Of the MIG slices that `resource` counts.
 
     def shares(self, *, on_trust: bool) -> bool:
         """Volcano's older plugin shows a pod the whole card, and only tells it its share."""
         return self.resource == VGPU or (on_trust and self.resource == keys.GPU_MEMORY)
+
+
+NO_PLUGIN: Final = Plugin("", 0, {}, "")
 
 
 def plugin_of(node: Node, item: Tree, cards: SharedCards) -> tuple[Plugin, str]:

@@ -9,10 +9,11 @@ from typing import Final
 
 from aiohttp import web
 
+from rackfit.formats.task_fields import task_from
 from rackfit.kube.api import Api, ApiError, connect
 from rackfit.kube.fleet import Fleet
 from rackfit.kube.manifests import Manifests
-from rackfit.kube.plugins import Plugin
+from rackfit.kube.plugins import NO_PLUGIN
 from rackfit.kube.shell import Shell
 from rackfit.kube.template import Template
 from rackfit_bus.kafka.clients import Cluster
@@ -21,7 +22,7 @@ from rackfit_bus.racing import first_of
 from rackfit_bus.serving.grpc_access import with_host
 from rackfit_bus.serving.process import pace_the_collector, stop_on_signal
 from rackfit_bus.topics import PoolTopics
-from rackfit_proto import ServerReply, Task
+from rackfit_proto import ServerReply
 from rackfit_proto.errors import InvalidInputError, RackfitError, quoted
 from rackfit_proto.scheduler_pb2 import Placement
 
@@ -76,14 +77,14 @@ async def _try_out(api: Api, manifests: Manifests, node_selector: str) -> None:
     """A wrong role, namespace or template would otherwise fail every task in the queue."""
     await api.get("/api/v1/nodes", {"limit": 1, "labelSelector": node_selector})
     await api.get("/api/v1/pods", {"limit": 1})
-    task = Task(image="trial", requestedResource={"milliCPU": 1, "memory": 1 << 20})
+    task = task_from({"image": "trial", "cpus": "1m", "memory": "1Mi"})
     reply, run = (
         ServerReply(request=task, placements=[Placement()]),
         manifests.new_run_name("trial"),
     )
     trial = {"dryRun": "All", "fieldValidation": "Strict"}
     try:
-        pod = manifests.pod(run, reply, 0, "trial", Plugin())
+        pod = manifests.pod(run, reply, 0, "trial", NO_PLUGIN)
     except (TypeError, AttributeError):
         raise InvalidInputError("The template is not laid out as a Pod is.") from None
     try:
