@@ -1,4 +1,4 @@
-"""Pods bound a second through `rackfit kube` and through kube-scheduler, and the former's memory."""
+"""Pods bound a second by `rackfit kube` and by kube-scheduler, and the executor's memory."""
 
 import argparse
 import json

@@ -273,10 +273,12 @@ def test_it_outlasts_throttling_a_restart_and_an_expired_watch(east, client):
     for kind, spec in ("prioritylevelconfigurations", jail), ("flowschemas", schema):
         east.api.call("POST", f"{flow}/{kind}", {"metadata": {"name": "jail"}, "spec": spec})
     until(lambda: east.api.call("GET", f"{flow}/flowschemas/jail")["status"].get("conditions"))
-    submit(client, "patient")
+    # Even a level with no share serves one call at a time, so it takes many at once.
+    crowd = [library.task(f"crowd-{n}", image="i", node="east/a") for n in range(30)]
+    client.submit_many(crowd)
     wait_for_line(east.executor, error="Too many requests, please try again later.")
     east.api.call("DELETE", f"{flow}/flowschemas/jail")
-    (pod,) = east.kubelet.await_pods("patient")
+    pods = [pod for each in crowd for pod in east.kubelet.await_pods(each.name)]
 
     east.executor.process.send_signal(signal.SIGSTOP)
     for restart in True, False:  # A server that starts has no versions from before that.
@@ -284,9 +286,10 @@ def test_it_outlasts_throttling_a_restart_and_an_expired_watch(east, client):
         east.api.server.start()
         east.api.wait_until_ready()
         if restart:
-            east.kubelet.write(pod, exited(0))
+            for pod in pods:
+                east.kubelet.write(pod, exited(0))
     east.executor.process.send_signal(signal.SIGCONT)
-    assert client.wait_ended("patient", 60).state == State.FINISHED
+    assert {client.wait_ended(each.name, 60).state for each in crowd} == {State.FINISHED}
     wait_for_line(
         east.executor, event="the version has expired; listing again", path="/api/v1/pods"
     )
@@ -318,7 +321,7 @@ def test_two_copies_killed_at_random_end_in_agreement_with_the_pool(sites, clien
         events = site.api.ask(
             stack.enter_context(closing(site.api.connect())),
             "GET",
-            f"{PODS}?watch=1&timeoutSeconds=200",
+            f"{PODS}?watch=1&resourceVersion=0",
         )
         threading.Thread(target=play_the_kubelet, args=[events], daemon=True).start()
         stack.callback(site.api.server.kill)  # This ends the watch, and it is the last test.

@@ -98,7 +98,7 @@ class Fleet:
                     self.changed.update([each[0]] if each[0] in self._listed else ())
 
     def book(self, place: Placement, sign: int) -> None:
-        """One of the pool's members. It changes a description only by filling a node, or by cards."""
+        """One of the pool's members. Only its cards, or a full node, change a description."""
         name = place.node
         was_full = self._is_full(name)
         _add(self._members, name, sign)

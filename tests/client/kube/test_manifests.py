@@ -76,7 +76,8 @@ def test_volcanos_vgpu_plugin_is_told_the_card_its_memory_and_its_cores():
 def test_the_template_wins_over_the_task_and_a_script_is_mounted(tmp_path):
     (script := tmp_path / "job.py").write_text("print('$(A)')")
     (template := tmp_path / "pod.yaml").write_text(
-        "\ufeffspec:\r\n  serviceAccountName: lab\r\n  containers: [{env: [{name: A, value: x}]}]\r\n"
+        "\ufeffspec:\r\n  serviceAccountName: lab\r\n"
+        "  containers: [{env: [{name: A, value: x}]}]\r\n"
     )
     env = {"A": "mine", "NVIDIA_VISIBLE_DEVICES": "all"}
     pod = pod_on({}, template=template, script=script, env=env, annotations={"evil": "1"})
