@@ -85,15 +85,16 @@ def one_run(stack, bootstrap, folder, rounds=30):
 def many_tasks(stack, bootstrap, folder, count=1000):
     start_agent(stack, bootstrap, folder)
     pool = stack.enter_context(Client(bootstrap))
-    began, ended = time.perf_counter(), []
-    for number in range(count):
-        pool.submit(task(f"nap-{number}", cpus=1, command=["sleep", "1"]))
-    while len(ended) < count:
-        replies = (ServerReply.FromString(record.value()) for record in pool.replies.poll(0.05))
-        ended += [reply.state for reply in replies if reply.state in ENDED]
-    seconds = time.perf_counter() - began
-    assert set(ended) == {State.FINISHED}
-    print(f"{count:,} tasks in {seconds:.1f} s: the slots were {count / SLOTS / seconds:.0%} busy.")
+    for turn in range(1, 4):  # In the first, the broker's compiler takes a fifth of the machine.
+        began, ended = time.perf_counter(), []
+        for number in range(count):
+            pool.submit(task(f"nap-{turn}-{number}", cpus=1, command=["sleep", "1"]))
+        while len(ended) < count:
+            replies = (ServerReply.FromString(record.value()) for record in pool.replies.poll(0.05))
+            ended += [reply.state for reply in replies if reply.state in ENDED]
+        seconds = time.perf_counter() - began
+        assert set(ended) == {State.FINISHED}
+        print(f"Round {turn}: {seconds:.1f} s, with the slots {count / SLOTS / seconds:.0%} busy.")
 
 
 async def read_only(bootstrap):

@@ -100,7 +100,8 @@ class Executor:
             run.send(signal.SIGKILL)
         for run in self._runs.values():
             state, deadline = run.reply.state, run.reply.deadline.seconds
-            if any(member.result == Finish.FAILED for member in run.ended().values()):
+            others = run.ended().values() if len(run.members) > 1 else ()
+            if any(member.result == Finish.FAILED for member in others):
                 run.send(signal.SIGKILL)
             elif state == State.STOPPING:
                 late = time.time() >= deadline - _KILL_BEFORE_DEADLINE_S

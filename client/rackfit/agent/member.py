@@ -30,6 +30,7 @@ _ASKED_BY: Final = {relayed: sent for sent, relayed in RELAYED.items()}
 class Member:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self._lock = str(folder / "lock")  # It is tried at every step, where a `Path` is too slow.
         self._launched = self._over = False  # Once true, either stays so.
         self._last_sent: signal.Signals | None = None
 
@@ -54,8 +55,11 @@ class Member:
         if self._over or not self.launched:
             return False
         try:
-            with (self.folder / "lock").open("rb", buffering=0) as lock:
+            lock = os.open(self._lock, os.O_RDONLY)
+            try:
                 fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            finally:
+                os.close(lock)
         except BlockingIOError:
             return True
         except FileNotFoundError:
@@ -65,6 +69,8 @@ class Member:
 
     def send(self, number: signal.Signals) -> None:
         """Signals all its processes, once. Call it again and again: the keeper may not be ready."""
+        if number == self._last_sent == signal.SIGCONT:
+            return  # It runs, as it should. Its end is noticed where it is reported.
         if not self.alive():
             if self.launched:
                 _ = self.ending  # This kills what a killed keeper left behind.
