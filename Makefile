@@ -11,7 +11,9 @@ run: install
 up: install
 	@$(BIN)/rackfit up
 
+# The tests start over a thousand processes, which may not be allowed to keep what they compile.
 test: .venv/installed-dev
+	$(BIN)/python -m compileall -q client services shared harness chaos
 	$(BIN)/pytest --numprocesses=2 --dist=loadfile $(TEST_FLAGS)
 
 quick: .venv/installed-dev

@@ -1,5 +1,8 @@
 import os
+import shutil
 import signal
+import tempfile
+from pathlib import Path
 
 import pytest
 from typer.testing import CliRunner
@@ -17,6 +20,14 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 @pytest.fixture(scope="session", autouse=True)
 def nobody_is_signed_in(tmp_path_factory):
     os.environ["XDG_CONFIG_HOME"] = str(tmp_path_factory.mktemp("config"))
+
+
+@pytest.fixture
+def open_folder():
+    """Unlike pytest's own, other users can get to it."""
+    (folder := Path(tempfile.mkdtemp(dir="/tmp"))).chmod(0o755)
+    yield folder
+    shutil.rmtree(folder)
 
 
 @pytest.fixture

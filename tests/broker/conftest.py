@@ -1,5 +1,6 @@
 import asyncio
 import os
+import shutil
 import uuid
 from contextlib import contextmanager
 
@@ -9,11 +10,11 @@ from harness.processes import serving
 from rackfit.local.broker import Broker, free_port
 from rackfit.local.jars import MissingToolError, find_jars, find_java
 
-EAGER_CLEANER = {"log.cleaner.backoff.ms": "100", "log.initial.task.delay.ms": "0"}
+EAGER_CLEANER = {"log.cleaner.backoff.ms": "500", "log.initial.task.delay.ms": "0"}
 
 
 @pytest.fixture(scope="session", autouse=True)
-def java():
+def java(pytestconfig, tmp_path_factory):
     try:
         find_java()
         find_jars()
@@ -21,6 +22,20 @@ def java():
         if os.environ.get("CI") == "true":
             pytest.fail(f"CI must run the broker's tests. {error}", pytrace=False)
         pytest.skip(str(error))
+    archive = pytestconfig.cache.mkdir("kafka") / "classes.jsa"
+    if not archive.exists():
+        written = archive_classes(tmp_path_factory.mktemp("archive"))
+        shutil.move(written, archive.with_name(str(os.getpid()))).replace(archive)
+    os.environ["JAVA_TOOL_OPTIONS"] = f"-XX:SharedArchiveFile={archive} -Xlog:disable"
+
+
+def archive_classes(folder):
+    """The tests start dozens of brokers, and with its classes ready one takes half as long."""
+    os.environ["JAVA_TOOL_OPTIONS"] = f"-XX:ArchiveClassesAtExit={folder / 'classes.jsa'}"
+    with running_broker(folder) as broker:
+        broker.process.terminate()
+        broker.process.wait(120)  # It writes them as it exits.
+    return folder / "classes.jsa"
 
 
 @contextmanager

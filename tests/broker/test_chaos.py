@@ -7,6 +7,7 @@ import pytest
 from chaos.run import Run
 from harness.events import ROOT
 from rackfit import RackfitError
+from tests.support.sizes import sized
 
 # Each producer gets a transactional id of its own, so none fences another.
 WITHOUT_FENCING = """
@@ -22,7 +23,8 @@ app()
 
 @pytest.mark.timeout(420)
 def test_a_short_chaos_run_passes():
-    command = [sys.executable, "-m", "chaos", "--requests=2500", "--faults=4", "--minutes=6"]
+    size = sized(["--requests=1200", "--faults=3"], ["--requests=2500", "--faults=4"])
+    command = [sys.executable, "-m", "chaos", *size, "--minutes=6"]
     run = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert run.returncode == 0, run.stdout + run.stderr
     assert "Passed" in run.stdout

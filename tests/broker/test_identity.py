@@ -271,12 +271,12 @@ def test_changes_record_their_sender(site):
     ]
 
 
-def test_the_python_client_and_the_agent_read_a_token_file_each_time(site, cluster):
+def test_the_python_client_and_the_agent_read_a_token_file_each_time(site, cluster, open_folder):
     mine, its = site.folder / "my-token", site.folder / "agent-token"
     mine.write_text(site.key.token("nobody"))  # Every host has this user.
     its.write_text(site.key.token("agent", roles=["executor"], exp=1))
     flags = "--node=host", "--run-commands", "--pass-env=*", "--interval=0.2", f"--token-file={its}"
-    command = [*RACKFIT, "agent", *site.where, *flags, f"--dir={site.folder / 'agent'}"]
+    command = [*RACKFIT, "agent", *site.where, *flags, f"--dir={open_folder / 'agent'}"]
     agent = Child("agent", command, site.folder / "agent.log")
     with ExitStack() as stack:
         stack.callback(agent.stop)

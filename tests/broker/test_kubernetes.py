@@ -23,6 +23,7 @@ from rackfit.local.child import Child
 from rackfit.local.stack import wait_until_ready
 from tests.support.commands import parse
 from tests.support.kubelet import PODS, Kubelet, exited, now, status_of
+from tests.support.sizes import sized
 
 PREFIX = "pods"
 SERVICES = "/api/v1/namespaces/rackfit-tasks/services"
@@ -297,7 +298,7 @@ def test_it_outlasts_throttling_a_restart_and_an_expired_watch(east, client):
 
 def test_two_copies_killed_at_random_end_in_agreement_with_the_pool(sites, client):
     site, rng, launches = sites["west"], random.Random(1), Counter()
-    names = [f"chaos-{number}" for number in range(40)]
+    names = [f"chaos-{number}" for number in range(sized(20, 40))]
     codes = {name: rng.choice([0, 0, 9, None]) for name in names}  # None: it runs until cancelled.
 
     def play_the_kubelet(events):

@@ -10,6 +10,7 @@ from harness.processes import log_lines, rackfit
 from rackfit.replay.engine import Engine
 from rackfit_proto import Event, QosResult, State
 from rackfit_proto.units import to_ns
+from tests.support.sizes import sized
 
 
 @pytest.fixture
@@ -30,7 +31,7 @@ def test_a_qos_change_holds_a_task_and_raising_the_limit_starts_it(client, name)
 
 def test_a_request_sees_the_qos_change_acknowledged_just_before_it(client, name):
     client.change_qos(add_qos(name, Flags=0x40))
-    for limit in range(1000):
+    for limit in range(sized(150, 1000)):
         client.change_qos(modify_qos(name, Max_cpus_pj=limit))
         reply = client.decide(task("too-large", 1000, qos=name))
         assert f"MaxTRESPerJob cpu={limit}," in reply.error

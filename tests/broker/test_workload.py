@@ -16,9 +16,12 @@ from harness.events import ROOT, add_qos, brief, needs_shared, request
 from harness.processes import rackfit, serving, up
 from rackfit.formats.eventlog import json_line
 from rackfit_proto import Event, Outcome, QosResult, State
+from tests.support.sizes import only_thorough
 
 
-@pytest.fixture(scope="module", params=["generated", pytest.param("openb", marks=needs_shared)])
+@pytest.fixture(
+    scope="module", params=["generated", pytest.param("openb", marks=[needs_shared, only_thorough])]
+)
 def workload(request):
     nodes, tasks = getattr(workloads, request.param)()
     return nodes, tasks, replayed(nodes, tasks)

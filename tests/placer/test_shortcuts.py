@@ -33,6 +33,7 @@ from tests.property.traffic import (
     traffic_between_teams,
     traffic_under_card_quotas,
 )
+from tests.support.sizes import sized
 
 
 def replies_of(seed, events=traffic):
@@ -68,8 +69,8 @@ def all_replies():
     drawn = traffic, traffic_under_card_quotas, traffic_between_teams
     written = a_loan_that_would_provoke_a_reclaim, a_loan_in_a_large_pool_that_is_nearly_full
     runs = [
-        *product(range(7), drawn),
-        *product(range(3), [traffic_between_racks]),
+        *product(sized([1, 3, 6], range(7)), drawn),
+        *product(sized([2], range(3)), [traffic_between_racks]),
         *product([0], written),
     ]
     return [list(replies_of(seed, kind)) for seed, kind in runs]

@@ -5,10 +5,11 @@ import pytest
 from rackfit_bus.deciding.replica import Replica
 from rackfit_placer.core.storage import task_records
 from tests.property.simulation import POOL, Simulation, simulate
+from tests.support.sizes import sized
 
 
 def test_the_invariants_hold_under_crashes_repeats_and_delays():
-    seen = sum(map(simulate, range(8)), Counter())
+    seen = sum(map(simulate, range(sized(5, 8))), Counter())
     assert set(seen) == {"placement", "hot takeover", "cold takeover", "fenced", "cut batch"}
 
 

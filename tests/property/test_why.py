@@ -9,6 +9,7 @@ from rackfit.why import explain, explain_unsent, explanation_text
 from rackfit_proto import Event, State, Task
 from tests.property.traffic import random_task, traffic_between_teams
 from tests.support.replays import replayed, timed_traffic
+from tests.support.sizes import sized
 
 SEEDS = *range(9), 14, 17
 TASKS_EACH = 4
@@ -23,6 +24,14 @@ def change_task(task, step, value):
         task.extendedResources[step.key] = f"{value}m"
     elif field == "models":
         task.gpu.models.append(step.key)
+    elif field == "profile":
+        task.gpu.profile = step.key
+    elif field == "topology.required" and step.key:
+        task.topology.required = step.key
+    elif field == "tolerations":
+        named, _, effect = step.key.rpartition(":")
+        key, _, wanted = named.partition("=")
+        task.tolerations.add(key=key, value=wanted, effect=effect)
     elif step.key:
         del getattr(task, field)[step.key]
     elif value is None:
@@ -130,7 +139,7 @@ def test_every_fix_places_the_task_and_one_unit_less_does_not():
 
 def test_so_it_is_with_guarantees_and_the_limits_of_accounts():
     fixed = Counter()
-    for seed in SEEDS:
+    for seed in sized(SEEDS[:4], SEEDS):
         rng = random.Random(seed)
         events = timed_traffic(rng, 80, traffic_between_teams)
         pool = replayed(events).view

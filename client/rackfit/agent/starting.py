@@ -117,6 +117,8 @@ def _enter_directory(order: Order, folder: Path) -> Path:
         os.chdir(work)
     except OSError as error:
         cause = f"the directory {_shown(str(work))} cannot be entered: {error.strerror}"
+        if not order.work_dir and isinstance(error, PermissionError):
+            cause += ". The agent's --dir must lie in folders that every user can pass through"
         raise CannotStartError(cause) from None
     return work
 

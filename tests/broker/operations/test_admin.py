@@ -9,6 +9,7 @@ from harness.client import Client
 from harness.events import add_qos, brief, modify_qos, node, request, task
 from harness.processes import log_lines, rackfit, serving
 from rackfit_proto import State
+from tests.support.sizes import sized
 
 
 @pytest.fixture
@@ -105,8 +106,8 @@ def test_a_busy_pools_journal_goes_on_from_its_backup(cluster, name, tmp_path):
     assert '"later"' in journal.stdout
 
 
-def test_one_event_can_set_off_100_000_replies(client, placer, name):
-    count = 100_000
+def test_one_event_can_set_off_a_flood_of_replies(client, placer, name):
+    count = sized(20_000, 100_000)
     client.change_qos(add_qos(name, Grp_jobs=0))
     client.put_nodes([node("n1", cpus=count)])
     for number in range(count):

@@ -39,7 +39,7 @@ PLAIN_MODULE = "org.apache.kafka.common.security.plain.PlainLoginModule"
 SCRAM_MODULE = "org.apache.kafka.common.security.scram.ScramLoginModule"
 OAUTH_MODULE = "org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginModule"
 ACL_FLAGS = "--with-grpc", "--pool=default", "--pool=other"
-OPERATIONS = {"DescribeConfigs": "DESCRIBE_CONFIGS"}
+OPERATIONS = {"DescribeConfigs": "DESCRIBE_CONFIGS", "AlterConfigs": "ALTER_CONFIGS"}
 
 
 def password(role):

@@ -2,11 +2,8 @@
 
 import os
 import pwd
-import shutil
 import signal
 import socket
-import tempfile
-from pathlib import Path
 
 import psutil
 import pytest
@@ -155,12 +152,12 @@ def test_a_killed_spawner_is_replaced(tmp_path):
     assert task.run().result == Finish.SUCCEEDED
 
 
-@pytest.fixture
-def open_folder():
-    """Unlike pytest's own, other users can get to it."""
-    (folder := Path(tempfile.mkdtemp(dir="/tmp"))).chmod(0o755)
-    yield folder
-    shutil.rmtree(folder)
+@as_root
+def test_a_folder_that_its_user_cannot_reach_is_named_with_the_cure(open_folder):
+    (folder := open_folder / "agent").mkdir()
+    open_folder.chmod(0o700)
+    report = Task(folder, "true", user="nobody", identity=True).run()
+    assert "--dir must lie in folders" in report.exit.cause
 
 
 @as_root

@@ -13,6 +13,7 @@ from rackfit.replay.engine import Engine
 from rackfit_placer.core import snapshots
 from rackfit_proto import Event
 from tests.support.replays import replayed, timed_traffic, write_log
+from tests.support.sizes import sized
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -41,11 +42,12 @@ def test_a_snapshot_taken_in_steps_is_of_the_moment_of_its_last_part(seed, monke
 
 
 def test_the_output_is_the_same_under_any_hash_seed_and_from_a_snapshot(tmp_path):
-    events = timed_traffic(random.Random(1), 600)
+    half = sized(180, 300)
+    events = timed_traffic(random.Random(1), 2 * half)
     engine = Engine()
-    before = "".join(f"{json_line(o)}\n" for event in events[:300] for o in engine.apply(event))
+    before = "".join(f"{json_line(o)}\n" for event in events[:half] for o in engine.apply(event))
     whole = write_log(tmp_path / "whole.jsonl", events)
-    rest = write_log(tmp_path / "rest.jsonl.gz", [*snapshot_events(engine), *events[300:]])
+    rest = write_log(tmp_path / "rest.jsonl.gz", [*snapshot_events(engine), *events[half:]])
 
     def replay(log, hash_seed):
         command = [sys.executable, "-m", "rackfit", "replay", "--json", log]
@@ -53,6 +55,6 @@ def test_the_output_is_the_same_under_any_hash_seed_and_from_a_snapshot(tmp_path
         return subprocess.run(command, env=variables, capture_output=True, check=True).stdout
 
     from_the_start = replay(whole, 0)
-    assert from_the_start.count(b"\n") > 500
+    assert from_the_start.count(b"\n") > 1.5 * half
     assert replay(whole, 1) == from_the_start
     assert before.encode() + replay(rest, 4242) == from_the_start
