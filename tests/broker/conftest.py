@@ -48,8 +48,9 @@ def running_broker(folder):
         broker.kill()
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def cluster(java, tmp_path_factory):
+    """A new one for each file, since every pool that a test leaves slows the later tests."""
     with running_broker(tmp_path_factory.mktemp("broker")) as broker:
         yield broker.cluster
 
@@ -67,7 +68,7 @@ def name():
     return f"t{uuid.uuid4().hex[:12]}"
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def qos_service(cluster, tmp_path_factory):
     grpc = f"127.0.0.1:{free_port()}"
     with serving(

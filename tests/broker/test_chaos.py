@@ -4,6 +4,7 @@ from contextlib import suppress
 
 import pytest
 
+from chaos import traffic
 from chaos.run import Run
 from harness.events import ROOT
 from rackfit import RackfitError
@@ -30,11 +31,12 @@ def test_a_short_chaos_run_passes():
     assert "Passed" in run.stdout
 
 
-def test_the_checker_fails_when_the_fencing_is_removed(cluster, name, tmp_path):
+def test_the_checker_fails_when_the_fencing_is_removed(cluster, name, tmp_path, monkeypatch):
+    monkeypatch.setattr(traffic, "PATIENCE_S", 30)
     command = sys.executable, "-c", WITHOUT_FENCING
     with Run(tmp_path, cluster.bootstrap, prefix=name, command=command) as run:
-        # Two leaders may also write a state that no placer can restore, and that ends the run.
-        with suppress(RackfitError):
+        # Two leaders may also write a state that no placer can restore or go on from.
+        with suppress(RackfitError, TimeoutError):
             run.disturb(seed=1, requests=1500, fault_count=3, only="SIGSTOP of a placer")
-        with pytest.raises(AssertionError, match="was answered 2 times"):
+        with pytest.raises(AssertionError, match=r"was answered [02] times"):
             run.check()

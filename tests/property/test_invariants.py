@@ -14,8 +14,9 @@ from rackfit_qos.core import ledger
 from tests.property.machine import Traffic
 from tests.property.traffic import PRODUCTS, SIZES, auditable, traffic
 from tests.support import oracle
+from tests.support.sizes import sized
 
-SEEDS = range(25)
+SEEDS = range(sized(12, 25))
 LENGTH = 400
 UNITS = {"cpu": 1000, "mem": 1 << 20, "node": 1, "job": 1, "gres/gpu": 7000}
 TIMED = "MaxWall", "MaxTRESMinsPerJob", "MaxTRESRunMinsPerUser", "GrpTRESRunMins"

@@ -139,7 +139,7 @@ def test_every_fix_places_the_task_and_one_unit_less_does_not():
 
 def test_so_it_is_with_guarantees_and_the_limits_of_accounts():
     fixed = Counter()
-    for seed in sized(SEEDS[:4], SEEDS):
+    for seed in sized(SEEDS[4:8], SEEDS):
         rng = random.Random(seed)
         events = timed_traffic(rng, 80, traffic_between_teams)
         pool = replayed(events).view

@@ -85,7 +85,9 @@ def _client(role: str, pool: PoolTopics, qos: QosTopics) -> Iterator[Acl]:
 
 
 def _service(service: Service) -> Iterator[Acl]:
-    yield from (Acl("topic", each.name, ("Create", "DescribeConfigs")) for each in service.topics)
+    # It also makes topics that only its clients use, and Create does not imply Describe.
+    making = "Create", "Describe", "DescribeConfigs"
+    yield from (Acl("topic", each.name, making) for each in service.topics)
     read = [service.requests, *service.feeds, service.state, *filter(None, [service.journal])]
     yield from _topics(read, [*service.outputs, service.dead_letters, service.state])
     yield Acl("group", service.transactional_id, (_READ,))

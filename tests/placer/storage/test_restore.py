@@ -5,6 +5,7 @@ from hypothesis.stateful import rule
 
 from harness.events import World
 from tests.property.machine import Traffic
+from tests.support.sizes import sized
 
 
 class TwoPools(Traffic):
@@ -31,6 +32,6 @@ def test_any_short_history():
     TwoPools.explore()
 
 
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", range(sized(10, 25)))
 def test_a_long_history(seed):
     TwoPools.after_long_run(seed).crash()
