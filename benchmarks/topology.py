@@ -56,8 +56,16 @@ def cost(members=512, rounds=7):
         )
 
 
+def block_of(rack):
+    return int(rack) * LEVELS["rack"] // LEVELS["block"]
+
+
+def fewest(rooms, members):
+    return 1 + sum(total < members for total in accumulate(sorted(rooms, reverse=True)))
+
+
 def racks_spanned(seed, closeness, count=1024, arrivals=12_000, load=0.85):
-    """Sums over the gangs: racks, the fewest that had room just then, and the fewest when idle."""
+    """Sums over the gangs: their racks, and the fewest that could have held them."""
     rng = random.Random(seed)
     placer, racks = fleet(count, rng)
     free, ends, now, sums = dict.fromkeys(racks, 8), [], 0.0, Counter()
@@ -73,10 +81,11 @@ def racks_spanned(seed, closeness, count=1024, arrivals=12_000, load=0.85):
         held = submit(placer, str(number), cards, **more)
         if held and members > 1 and number > arrivals // 4:
             room = Counter(racks[name] for name, left in free.items() if left == 8)
-            so_far = accumulate(sorted(room.values(), reverse=True))
+            blocks = {block_of(racks[each.node]) for each in held}
             sums["gangs"] += 1
             sums["spanned"] += len({racks[each.node] for each in held})
-            sums["least"] += 1 + sum(total < members for total in so_far)
+            sums["least"] += fewest(room.values(), members)
+            sums["within"] += fewest([n for r, n in room.items() if block_of(r) in blocks], members)
             sums["idle"] += -(-members // LEVELS["rack"])
         for each in held:
             free[each.node] -= len(each.gpus)
@@ -87,10 +96,12 @@ def racks_spanned(seed, closeness, count=1024, arrivals=12_000, load=0.85):
 def spans():
     for name, closeness in ("no topology", None), ("preferred", {"preferred": "rack"}):
         sums = sum((racks_spanned(seed, closeness) for seed in range(3)), Counter())
-        spanned, least, idle = (sums[key] / sums["gangs"] for key in ("spanned", "least", "idle"))
+        keys = "spanned", "least", "within", "idle"
+        spanned, least, within, idle = (sums[key] / sums["gangs"] for key in keys)
         print(
             f"{name}: {sums['gangs']} gangs span {spanned:.2f} racks. The least just then is "
-            f"{least:.2f} ({spanned / least:.3f} times), and on an idle fleet {idle:.2f}."
+            f"{least:.2f} ({spanned / least:.3f} times), in the blocks that they got {within:.2f} "
+            f"({spanned / within:.3f} times), and on an idle fleet {idle:.2f}."
         )
 
 
