@@ -14,7 +14,7 @@ up: install
 # The tests start over a thousand processes, which may not be allowed to keep what they compile.
 test: .venv/installed-dev
 	$(BIN)/python -m compileall -q client services shared harness chaos
-	$(BIN)/pytest --numprocesses=2 --dist=loadfile $(TEST_FLAGS)
+	$(BIN)/pytest --numprocesses=2 --dist=loadfile --no-loadscope-reorder $(TEST_FLAGS)
 
 quick: .venv/installed-dev
 	$(BIN)/pytest --numprocesses=2 --quiet --ignore=tests/broker --ignore=tests/property --ignore=tests/placer/test_cases.py

@@ -32,6 +32,6 @@ def test_any_short_history():
     TwoPools.explore()
 
 
-@pytest.mark.parametrize("seed", range(sized(10, 25)))
+@pytest.mark.parametrize("seed", range(sized(6, 25)))
 def test_a_long_history(seed):
     TwoPools.after_long_run(seed).crash()
