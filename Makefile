@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+SLOW := broker property placer/test_cases.py placer/test_shortcuts.py placer/storage/test_restore.py \
+	placer/storage/test_snapshots.py placer/scheduling/test_fairness.py
 
 .PHONY: install run up test quick lint bench chaos protos
 
@@ -14,10 +16,10 @@ up: install
 # The tests start over a thousand processes, which may not be allowed to keep what they compile.
 test: .venv/installed-dev
 	$(BIN)/python -m compileall -q client services shared harness chaos
-	$(BIN)/pytest --numprocesses=2 --dist=loadfile --no-loadscope-reorder $(TEST_FLAGS)
+	$(BIN)/pytest --numprocesses=2 --dist=loadfile $(TEST_FLAGS)
 
 quick: .venv/installed-dev
-	$(BIN)/pytest --numprocesses=2 --quiet --ignore=tests/broker --ignore=tests/property --ignore=tests/placer/test_cases.py
+	$(BIN)/pytest --numprocesses=2 --quiet $(addprefix --ignore=tests/,$(SLOW))
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

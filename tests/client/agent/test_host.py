@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import pytest
+import structlog
 from google.protobuf.json_format import Parse
 from structlog.testing import capture_logs
 
@@ -35,7 +36,9 @@ def read(tmp_path, monkeypatch):
         (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\n{script}")
         (tmp_path / "nvidia-smi").chmod(0o755)
         host = Host("n", {}, None, None)
-        monkeypatch.setattr(cards_module, "log", cards_module.structlog.get_logger())
+        # An earlier test's command may have set a level, which a logger keeps from its first use.
+        logger = structlog.wrap_logger(None, wrapper_class=structlog.BoundLogger)
+        monkeypatch.setattr(cards_module, "log", logger)
         with capture_logs() as lines:
             await host.cards.read()
             await host.cards.read()
