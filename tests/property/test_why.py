@@ -4,6 +4,7 @@ import random
 from collections import Counter
 
 from harness.events import add_qos, request
+from rackfit.formats import taint_words
 from rackfit.sacctmgr import fields
 from rackfit.why import explain, explain_unsent, explanation_text
 from rackfit_proto import Event, State, Task
@@ -29,9 +30,8 @@ def change_task(task, step, value):
     elif field == "topology.required" and step.key:
         task.topology.required = step.key
     elif field == "tolerations":
-        named, _, effect = step.key.rpartition(":")
-        key, _, wanted = named.partition("=")
-        task.tolerations.add(key=key, value=wanted, effect=effect)
+        (taint,) = taint_words.taints([step.key])
+        task.tolerations.add(key=taint.key, value=taint.value, effect=taint.effect)
     elif step.key:
         del getattr(task, field)[step.key]
     elif value is None:
