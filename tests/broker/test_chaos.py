@@ -38,5 +38,5 @@ def test_the_checker_fails_when_the_fencing_is_removed(cluster, name, tmp_path, 
         # Two leaders may also write a state that no placer can restore or go on from.
         with suppress(RackfitError, TimeoutError):
             run.disturb(seed=1, requests=1500, fault_count=3, only="SIGSTOP of a placer")
-        with pytest.raises(AssertionError, match=r"was answered [02] times"):
+        with pytest.raises(AssertionError, match="was answered 2 times"):
             run.check()

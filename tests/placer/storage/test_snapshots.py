@@ -55,6 +55,6 @@ def test_the_output_is_the_same_under_any_hash_seed_and_from_a_snapshot(tmp_path
         return subprocess.run(command, env=variables, capture_output=True, check=True).stdout
 
     from_the_start = replay(whole, 0)
-    assert from_the_start.count(b"\n") > 1.5 * half
+    assert from_the_start.count(b"\n") > sized(300, 500)
     assert replay(whole, 1) == from_the_start
     assert before.encode() + replay(rest, 4242) == from_the_start
