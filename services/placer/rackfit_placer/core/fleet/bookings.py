@@ -82,8 +82,10 @@ class Bookings:
         self._forget_what_fits()
 
     def nodes_of(self, task: Task) -> list[Node]:
-        names = () if task.inline else {p.node: None for p in task.placements if not p.lost}
-        return [self.fleet.by_name[name] for name in names]
+        if task.inline:
+            return []
+        names = [each.node for each in task.placements if not each.lost]
+        return [self.fleet.by_name[name] for name in (dict.fromkeys(names) if len(names) > 1 else names)]
 
     def book(self, task: Task) -> None:
         for name, placements in () if task.inline else by_node(task.placements).items():

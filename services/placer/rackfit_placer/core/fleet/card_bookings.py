@@ -1,10 +1,13 @@
 """What is free on each of one node's cards."""
 
 from collections import Counter
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
+from typing import Final
 
 from rackfit_placer.core.model.cards import CardKind, CardNeed, CardOrder, CardUse, KindTest
 from rackfit_proto.units import MILLI, ceil_div
+
+_UNUSED: Final[CardUse] = (0, 0)
 
 
 class CardBookings:
@@ -12,13 +15,15 @@ class CardBookings:
 
     __slots__ = (
         "_booked",
-        "_mixed",
         "_outside",
         "_withheld",
         "capacity_milli",
         "free_memory",
         "free_milli",
+        "kind_count",
         "kinds",
+        "largest",
+        "model",
     )
 
     def __init__(self) -> None:
@@ -29,9 +34,12 @@ class CardBookings:
         self, kinds: Sequence[CardKind | None], allocated: int, outside: Mapping[int, CardUse]
     ) -> None:
         """None stands for a card that is not ours to give."""
-        self.kinds = kinds
-        self._mixed = len(set(kinds) - {None}) > 1
-        self._outside = outside
+        self.kinds = list(kinds)
+        distinct = {kind for kind in set(kinds) if kind}
+        self.kind_count = len(distinct)
+        self.largest = max([0, *(kind.memory for kind in distinct)])
+        self.model = distinct.pop().model if len(distinct) == 1 else ""
+        self._outside = dict(outside)
         self.capacity_milli = MILLI * (len(kinds) - kinds.count(None) + allocated)
         self.free_milli = [0 if kind is None else MILLI for kind in kinds]
         self.free_memory = [0 if kind is None else kind.memory for kind in kinds]
@@ -54,13 +62,13 @@ class CardBookings:
         milli, memory, free_milli = need.milli, need.memory, self.free_milli
         for index, kind in enumerate(self.kinds):
             if free_milli[index] >= milli and self.free_memory[index] >= memory and kind:
-                if kind != judged:  # Most nodes have one kind.
+                if judged is None or (self.kind_count > 1 and kind != judged):
                     judged = kind
                     good = need.filter.accepts(kind) and (not allowed or allowed(kind))
                 if good and (among is None or index in among):
                     found.append((index, kind))
         # Idle cards of one kind tie in any order.
-        if order and len(found) > 1 and (milli < MILLI or self._mixed):
+        if order and len(found) > 1 and (milli < MILLI or self.kind_count > 1):
             found.sort(key=lambda card: order(card[1], free_milli[card[0]]))
         return found
 
@@ -72,9 +80,9 @@ class CardBookings:
             by_model[kind.model, kind.product] += free // (need.memory or need.milli)
         return sum(shares // need.cards for shares in by_model.values())
 
-    def book(self, indexes: Iterable[int], need: CardNeed, sign: int) -> None:
+    def book(self, indexes: tuple[int, ...], need: CardNeed, sign: int) -> None:
         for index in indexes:
-            milli, memory = self._booked.get(index, (0, 0))
+            milli, memory = self._booked.get(index, _UNUSED)
             self._booked[index] = milli + sign * need.milli, memory + sign * need.memory
             self._recount(index)
 
@@ -92,11 +100,14 @@ class CardBookings:
         kind = self.kinds[index] if index < len(self.kinds) else None
         if kind is None:
             return
-        ours, outside = self._booked.get(index, (0, 0)), self._outside.get(index, (0, 0))
-        milli, memory = ours[0] + outside[0], ours[1] + outside[1]
+        milli, memory = self._booked.get(index, _UNUSED)
+        if self._outside and (outside := self._outside.get(index)):
+            milli, memory = milli + outside[0], memory + outside[1]
         if self._withheld and self._withheld.get(index):
             milli = MILLI
         # A card whose size is not known is full while it has any share by memory.
-        by_memory = ceil_div(MILLI * memory, kind.memory or 1)
+        size = kind.memory
+        by_memory = ceil_div(MILLI * memory, size or 1) if memory else 0
         self.free_milli[index] = max(0, MILLI - milli - by_memory)
-        self.free_memory[index] = max(0, kind.memory * (MILLI - milli) // MILLI - memory)
+        left = size if not milli else 0 if milli >= MILLI else size * (MILLI - milli) // MILLI
+        self.free_memory[index] = max(0, left - memory)

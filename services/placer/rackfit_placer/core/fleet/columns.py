@@ -5,7 +5,7 @@ from typing import Any, Final
 import numpy as np
 from numpy.typing import NDArray
 
-from rackfit_placer.core.fleet.node import Node
+from rackfit_placer.core.fleet.room import Room
 from rackfit_placer.core.model.request import Shape
 from rackfit_proto.bounds import MAX_MEMBERS
 from rackfit_proto.units import MILLI
@@ -24,33 +24,10 @@ WIDTH: Final = 16
 LARGEST_INT64_AMOUNT: Final = 2**52
 
 
-def free_columns(node: Node) -> tuple[int, ...]:
-    cpu, memory, storage = node.free
-    if cpu < 0 or memory < 0 or storage < 0:
-        cpu, memory, storage = max(cpu, 0), max(memory, 0), max(storage, 0)
-    lent_cpu, lent_memory = node.lendable() if any(node.description.lends) else (0, 0)
-    milli = node.cards.free_milli or [0]
-    idle, roomiest = milli.count(MILLI), max(node.cards.free_memory or [0])
-    slices = sum(count for _, _, count in node.slices.free()) if node.slices else 0
-    return (
-        cpu,
-        memory,
-        storage,
-        sum(milli),
-        lent_cpu,
-        lent_memory,
-        idle,
-        max(milli),
-        roomiest,
-        slices,
-    )
-
-
-def all_columns(node: Node) -> tuple[int, ...]:
-    kinds = set(filter(None, node.cards.kinds))
-    largest_card = max((kind.memory for kind in kinds), default=0)
+def all_columns(room: Room) -> tuple[int, ...]:
+    node = room.node
     capacity = *node.description.capacity, node.cards.capacity_milli
-    return *free_columns(node), *capacity, largest_card, len(kinds)
+    return *room.columns(), *capacity, node.cards.largest, node.cards.kind_count
 
 
 def may_fit(table: Table, shape: Shape, rows: Rows, mask: Mask) -> Rows:

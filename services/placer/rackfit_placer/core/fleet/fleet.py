@@ -1,7 +1,7 @@
 """A set of nodes, with the indexes that find the best of them quickly."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Final
 
 import numpy as np
@@ -12,6 +12,7 @@ from rackfit_placer.core.fleet.columns import Mask, Rows, Table
 from rackfit_placer.core.fleet.domains import Domains
 from rackfit_placer.core.fleet.node import Node
 from rackfit_placer.core.fleet.node_classes import NodeClasses
+from rackfit_placer.core.fleet.room import Room, that_may_fit
 from rackfit_placer.core.model.cards import CardFilter, CardKind, CardNeed, CardOrder
 from rackfit_placer.core.model.description import Description
 from rackfit_placer.core.model.filters import ANY_OPEN_NODE, NodeFilter
@@ -33,6 +34,14 @@ class Policy:
     def card_order(self, need: CardNeed) -> CardOrder | None:
         return None
 
+    def compares_singly(self, fleet: "Fleet", shape: Shape, count: int) -> bool:
+        """Whether `best_of` so many nodes is quicker than `scores`, whose every step has a price."""
+        return False
+
+    def best_of(self, rooms: list[Room], shape: Shape) -> Room | None:
+        """The one that `scores` would put first."""
+        raise NotImplementedError
+
 
 class Fleet:
     def __init__(self) -> None:
@@ -47,7 +56,10 @@ class Fleet:
         self.evicted: set[tuple[Task, Node]] = set()  # By the trials that are under way.
         self.counted_room: dict[Shape, tuple[Table, Mask]] = {}  # Until the next booking.
         self._table: Table = np.zeros((columns.WIDTH, 16), np.int64)
-        self._stale: set[Node] = set()  # Booked on since the table was last read.
+        self._rooms: list[Room] = []  # By row.
+        self._stale: set[Node] = set()  # Booked on since their rooms were last read,
+        self._unwritten: set[Node] = set()  # and since the table was.
+        self._has_huge_amounts = False
         self._passing: dict[NodeFilter, Mask] = {}
         self._name_ranks: Rows | None = None
         self._classes = NodeClasses()
@@ -57,8 +69,12 @@ class Fleet:
         self._refresh()
         return self._table[:, : len(self.nodes)]
 
+    def room_of(self, node: Node) -> Room:
+        self._refresh_rooms()
+        return self._rooms[node.row]
+
     def free_cards(self) -> Mapping[tuple[str, int], int]:
-        self._refresh()
+        self._refresh_rooms()
         return self.census.free_cards()
 
     def put(self, description: Description) -> Node:
@@ -78,6 +94,7 @@ class Fleet:
         else:
             node = self.by_name[description.name] = Node(description, len(self.nodes))
             self.nodes.append(node)
+            self._rooms.append(Room(node))
             self._name_ranks = None
             if node.row == self._table.shape[1]:
                 self._table = np.hstack([self._table, self._table])
@@ -91,7 +108,9 @@ class Fleet:
         self.domains.forget()
         self.counted_room.clear()
         self._count_traits(gone.description, -1)
+        self._rooms.pop()
         self._stale.discard(gone)
+        self._unwritten.discard(gone)
         self.census.remove(gone)
         self._classes.forget(gone)
         self._classes.forget(last)
@@ -106,15 +125,19 @@ class Fleet:
         self,
         node: Node,
         shape: Shape,
-        placements: Iterable[Placement],
+        placements: Sequence[Placement],
         sign: int,
         only_cpu: bool = False,
     ) -> None:
         """A sign of -1 gives the room back. Only `Bookings` and `Trial` call this."""
         for placement in placements:
-            (node.book_cpu if only_cpu else node.book)(shape, placement, sign)
+            if only_cpu:
+                node.book_cpu(shape, placement, sign)
+            else:
+                node.book(shape, placement, sign)
         self._stale.add(node)
-        self.counted_room.clear()
+        if self.counted_room:
+            self.counted_room.clear()
 
     def only(self, names: Iterable[str]) -> Mask:
         mask = np.zeros(len(self.nodes), np.bool_)
@@ -126,6 +149,9 @@ class Fleet:
         mask = self._passing_filter(shape.filter)
         return mask & self.only([shape.node_name]) if shape.node_name else mask
 
+    def passes(self, shape: Shape, node: Node) -> bool:
+        return shape.node_name in ("", node.name) and shape.filter.passes(node.description)
+
     def having(self, kinds: Collection[CardKind]) -> Mask:
         """At least the open nodes with a card of one of these kinds, which have one profile."""
         if not kinds:
@@ -134,8 +160,8 @@ class Fleet:
         return self._passing_filter(ANY_OPEN_NODE._replace(cards=cards))
 
     def usable_kinds(self, need: CardNeed) -> list[CardKind]:
-        present = self.census.slice_kinds if need.filter.profile else self.card_kinds
-        return list(filter(need.filter.accepts, present))
+        """The caller must not change it."""
+        return self.census.accepted_by(need.filter)
 
     def rows_with_room(self, shape: Shape, mask: Mask) -> Rows:
         self._refresh()
@@ -145,22 +171,26 @@ class Fleet:
         """The nodes of `mask` that may have room, best first. Each node has the last word."""
         rows = self.rows_with_room(shape, mask)
         if len(rows) < 2:
-            yield from (self.nodes[row] for row in rows)
+            yield from map(self.nodes.__getitem__, rows)
             return
         order = self.order(shape, policy, rows)
-        yield self.nodes[rows[order.argmin()]]
+        yield self.nodes[rows.item(order.argmin())]
         # The first is nearly always taken, so the rest are sorted only when asked for.
-        yield from (self.nodes[row] for row in rows[order.argsort()[1:]])
+        yield from map(self.nodes.__getitem__, rows[order.argsort()[1:]])
 
     def first_ranked(self, shape: Shape, policy: Policy, passing: Mask) -> Node | None:
         """The first of `ranked`, where `passing` has either all nodes of a class or none."""
-        self._refresh()
+        self._refresh_rooms()
         rows = self._classes.with_room_for((shape.cards.milli or 1) if shape.cards else 0)
+        if not self._has_huge_amounts and policy.compares_singly(self, shape, len(rows)):
+            passed: list[int] = rows[passing[rows]].tolist()
+            best = policy.best_of(that_may_fit([self._rooms[row] for row in passed], shape), shape)
+            return best.node if best else None
+        self._refresh()
         rows = columns.may_fit(self._table, shape, rows, passing)
         if len(rows) < 2:
-            return self.nodes[rows[0]] if len(rows) else None
-        node: Node = self.nodes[rows[self.order(shape, policy, rows).argmin()]]
-        return node
+            return self.nodes[rows.item()] if len(rows) else None
+        return self.nodes[rows.item(self.order(shape, policy, rows).argmin())]
 
     def order(self, shape: Shape, policy: Policy, rows: Rows) -> Table:
         """A different number for each row. The best node has the least."""
@@ -187,24 +217,31 @@ class Fleet:
         self._passing[wanted] = mask  # The least recently used comes first.
         return mask[: len(self.nodes)]
 
-    def _refresh(self) -> None:
+    def _refresh_rooms(self) -> None:
         while self._stale:
             node = self._stale.pop()
-            free = self._table[: columns.CAPACITY, node.row] = columns.free_columns(node)
-            self._index(node, free)
+            self._index(node)
+            self._unwritten.add(node)
+
+    def _refresh(self) -> None:
+        self._refresh_rooms()
+        while self._unwritten:
+            row = self._unwritten.pop().row
+            self._table[: columns.CAPACITY, row] = self._rooms[row].columns()
 
     def _write_row(self, node: Node) -> None:
-        values = columns.all_columns(node)
+        values = columns.all_columns(self._index(node))
         if max(values) > columns.LARGEST_INT64_AMOUNT:
             # Slower, but nothing can wrap.
-            self._table = self._table.astype(object, copy=False)
+            self._table, self._has_huge_amounts = self._table.astype(object, copy=False), True
         self._table[:, node.row] = values
-        self._index(node, values[: columns.CAPACITY])
         self.counted_room.clear()
         for wanted, mask in self._passing.items():
             mask[node.row] = wanted.passes(node.description)
 
-    def _index(self, node: Node, free_columns: tuple[int, ...]) -> None:
+    def _index(self, node: Node) -> Room:
+        room = self._rooms[node.row] = Room(node)
         self.changed_rows.add(node.row)
         self.census.stale.add(node)
-        self._classes.note(node, free_columns)
+        self._classes.note(room)
+        return room

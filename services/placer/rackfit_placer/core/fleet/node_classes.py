@@ -6,22 +6,31 @@ classes than nodes: all idle nodes of one make are one class.
 
 from bisect import bisect_left, insort
 from collections.abc import Hashable
-from operator import attrgetter
 from typing import Final
 
 import numpy as np
 
-from rackfit_placer.core.fleet.columns import ROOMIEST_MEMORY, ROOMIEST_MILLI, Rows
+from rackfit_placer.core.fleet.columns import Rows
 from rackfit_placer.core.fleet.node import Node
+from rackfit_placer.core.fleet.room import Room
 
 _HIDDEN: Final = -1
-_name_of: Final = attrgetter("name")
+
+
+class _Class:
+    __slots__ = ("key", "members", "offer")
+
+    def __init__(self, key: Hashable, room: Room) -> None:
+        self.key = key
+        self.members: list[tuple[str, Node]] = []  # In the order of their names.
+        # A few bytes of a card can be free when not a thousandth is.
+        self.offer = room.roomiest_milli or min(room.roomiest_memory, 1)
 
 
 class NodeClasses:
     def __init__(self) -> None:
-        self._class_of: dict[Node, Hashable] = {}
-        self._by_class: dict[Hashable, list[Node]] = {}  # In the order of their names.
+        self._class_of: dict[Node, _Class] = {}
+        self._by_key: dict[Hashable, _Class] = {}
         # By row: the most that one card has free, or _HIDDEN if it is not first in its class.
         self._offers = np.full(16, _HIDDEN, np.int16)
 
@@ -29,30 +38,35 @@ class NodeClasses:
         """The first node of each class that has a card with so much free. For 0, of every class."""
         return (self._offers >= milli).nonzero()[0]
 
-    def note(self, node: Node, free_columns: tuple[int, ...]) -> None:
+    def note(self, room: Room) -> None:
+        node = room.node
+        key = node.make, room.columns(), tuple(sorted(node.cards.free_milli))
+        equals = self._by_key.get(key)
+        if equals and equals is self._class_of.get(node):
+            return
         self.forget(node)
-        if node.row == len(self._offers):
-            self._offers = np.pad(self._offers, (0, node.row // 4), constant_values=_HIDDEN)
-        key = self._class_of[node] = node.make, free_columns, *sorted(node.cards.free_milli)
-        members = self._by_class.setdefault(key, [])
-        insort(members, node, key=_name_of)
-        if members[0] is node:
-            # A few bytes of a card can be free when not a thousandth is.
-            offer = free_columns[ROOMIEST_MILLI] or free_columns[ROOMIEST_MEMORY] > 0
-            self._offers[node.row] = offer
+        if node.row >= len(self._offers):
+            more = node.row * 5 // 4 - len(self._offers)
+            self._offers = np.pad(self._offers, (0, more), constant_values=_HIDDEN)
+        if not equals:
+            equals = self._by_key[key] = _Class(key, room)
+        self._class_of[node], members = equals, equals.members
+        insort(members, (node.name, node))
+        if members[0][1] is node:
+            self._offers[node.row] = equals.offer
             if len(members) > 1:
-                self._offers[members[1].row] = _HIDDEN
+                self._offers[members[1][1].row] = _HIDDEN
 
     def forget(self, node: Node) -> None:
-        if (key := self._class_of.pop(node, None)) is None:
+        if (equals := self._class_of.pop(node, None)) is None:
             return
-        members = self._by_class[key]
-        if members[0] is not node:
-            del members[bisect_left(members, node.name, key=_name_of)]
+        members = equals.members
+        if members[0][1] is not node:
+            del members[bisect_left(members, (node.name,))]
             return
         del members[0]
         if members:
-            self._offers[members[0].row] = self._offers[node.row]
+            self._offers[members[0][1].row] = equals.offer
         else:
-            del self._by_class[key]
+            del self._by_key[equals.key]
         self._offers[node.row] = _HIDDEN

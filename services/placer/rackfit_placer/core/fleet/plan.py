@@ -50,7 +50,7 @@ class Plan:
             return None
         allowed = None
         if self._allowances:
-            if not self.affords(Placement(node.name)):
+            if not self.affords_node(node):
                 return None
             allowed = self._affords_kind
         if self._guard:
@@ -69,11 +69,22 @@ class Plan:
     def narrow_by_cards(self, fleet: Fleet, mask: Mask) -> Mask:
         """The part of `narrow` that treats all nodes of a class alike."""
         if self._allowances and (need := self.shape.gpu):
-            usable = fleet.usable_kinds(need)
-            affordable = list(filter(self._affords_kind, usable))
-            if len(affordable) < len(usable):
+            affordable = self.affordable_kinds(fleet)
+            if len(affordable) < len(fleet.usable_kinds(need)):
                 mask = mask & fleet.having(affordable)
         return mask
+
+    def affordable_kinds(self, fleet: Fleet) -> list[CardKind]:
+        need = self.shape.gpu
+        return [kind for kind in fleet.usable_kinds(need) if self._affords_kind(kind)] if need else []
+
+    def affords_node(self, node: Node) -> bool:
+        """Whether the limits on nodes allow one more member there."""
+        for index, each in enumerate(self._allowances):
+            if each.resource == NODE and self._left[index] < 1:
+                if node.name not in self._nodes and node.name not in each.free_nodes:
+                    return False
+        return True
 
     def affords(self, placement: Placement) -> bool:
         return all(left >= 0 for left in self._left_after(placement))
@@ -84,8 +95,10 @@ class Plan:
         self.placements.append(placement)
 
     def _affords_kind(self, kind: CardKind) -> bool:
-        need, pairs = self.shape.gpu, zip(self._allowances, self._left, strict=True)
-        return not need or all(need.cost(kind, each.resource) <= left for each, left in pairs)
+        if not (need := self.shape.gpu):
+            return True
+        costs, pairs = need.amounts(kind), enumerate(self._allowances)
+        return all(costs.get(each.resource, 0) <= self._left[index] for index, each in pairs)
 
     def _left_after(self, placement: Placement) -> list[int]:
         after = []

@@ -43,9 +43,11 @@ def most_freed(shape: Shape, placements: Sequence[Placement]) -> tuple[int, int,
 
     So does a slice, since its card may have been made whole again.
     """
-    whole = shape.slices or (shape.cards and shape.cards.memory)
-    cards = sum(MILLI * len(p.cards) if whole else p.card_milli for p in placements)
-    return shape.cpu * len(placements), shape.memory * len(placements), cards
+    need, count, cards = shape.cards, len(placements), 0
+    whole = need.memory > 0 if need else shape.slices is not None
+    for each in placements:
+        cards += MILLI * len(each.cards) if whole else each.card_milli
+    return shape.cpu * count, shape.memory * count, cards
 
 
 Row = tuple[int, ...]

@@ -105,6 +105,10 @@ def _activated(pool: Pool, event: Event) -> Action:
     return pool.queue.try_all_again
 
 
+def _tick(_pool: Pool, _event: Event) -> Action:
+    return lambda: None
+
+
 # By the name of the event's field.
 POOL_HANDLERS: Final[dict[str, Callable[[Pool, Event], Action]]] = {
     "node": _node,
@@ -119,5 +123,5 @@ POOL_HANDLERS: Final[dict[str, Callable[[Pool, Event], Action]]] = {
     "accountWithdrawn": _account_withdrawn,
     "settings": _settings,
     "activated": _activated,
-    "tick": lambda *_: lambda: None,
+    "tick": _tick,
 }

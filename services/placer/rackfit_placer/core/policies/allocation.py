@@ -13,6 +13,7 @@ from rackfit_placer.core.fleet.columns import (
     left_after,
 )
 from rackfit_placer.core.fleet.fleet import Fleet, Policy
+from rackfit_placer.core.fleet.room import Room
 from rackfit_placer.core.model.request import Shape
 from rackfit_proto.units import MILLI
 
@@ -42,3 +43,11 @@ class Allocation(Policy):
             )
             counted = counted + (capacity > 0)
         return np.asarray(total // np.maximum(counted, 1))
+
+
+def fullness(room: Room, cpu: int, memory: int) -> int:
+    """What `most-allocated` scores one node, for a task with no cards that is not offline."""
+    all_cpu, all_memory, _ = room.node.description.capacity
+    of_cpu = (all_cpu - room.cpu + cpu) * 100 // max(all_cpu, 1)
+    of_memory = (all_memory - room.memory + memory) * 100 // max(all_memory, 1)
+    return (of_cpu + of_memory) // (2 if all_cpu and all_memory else 1)

@@ -4,6 +4,7 @@ from typing import Final
 
 import numpy as np
 
+from rackfit_placer.build import COMPILED
 from rackfit_placer.core.fleet.columns import (
     CARD_MILLI,
     CPU,
@@ -15,15 +16,17 @@ from rackfit_placer.core.fleet.columns import (
 )
 from rackfit_placer.core.fleet.fleet import Fleet, Policy
 from rackfit_placer.core.fleet.node import Node
+from rackfit_placer.core.fleet.room import Room
 from rackfit_placer.core.model.cards import CardKind, CardNeed, CardOrder, of_one_model
 from rackfit_placer.core.model.request import Shape
-from rackfit_placer.core.policies.allocation import Allocation
+from rackfit_placer.core.policies.allocation import Allocation, fullness
 from rackfit_placer.core.policies.learning import LARGEST_AMOUNT, WHOLE_CARD, Learned, Prices
 from rackfit_proto.units import MIB, MILLI, ceil_div
 
 _FULLEST: Final = Allocation(most=True)
 _NO_ROOM: Final = 2 * WHOLE_CARD
 _MIXED: Final = -1
+_MOST_COMPARED_SINGLY: Final = 4000 if COMPILED else 48
 
 
 class LeastFragmented(Policy):
@@ -64,6 +67,57 @@ class LeastFragmented(Policy):
             gain = _FULLEST.scores(fleet, rows, shape) + 101 * gain
         return gain
 
+    def compares_singly(self, fleet: Fleet, shape: Shape, count: int) -> bool:
+        if count > _MOST_COMPARED_SINGLY or shape.filter.offline:
+            return False
+        # The table has empty places for cards, on which a share of one thousandth seems to fit.
+        memory = shape.cards.memory if shape.cards else 0
+        return not memory or all(MILLI * memory > kind.memory for kind in fleet.card_kinds)
+
+    def best_of(self, rooms: list[Room], shape: Shape) -> Room | None:
+        prices, need, cpu, memory = self._learned.prices, shape.cards, shape.cpu, shape.memory
+        best: Room | None = None
+        best_gain = 0
+        for room in rooms:
+            if room.priced is not prices:
+                self._price(room)
+            loss, price = self._card_cost(room.node, need) if need else (0, 0)
+            value, cost = room.value - loss, room.worth + price
+            gain = prices.fed(value, room.cpu - cpu, room.memory - memory) - cost
+            if not need:
+                gain *= 101
+                if best and gain + 100 < best_gain:
+                    continue
+                gain += fullness(room, cpu, memory)
+            if not best or gain > best_gain or (gain == best_gain and room.node.name < best.node.name):
+                best, best_gain = room, gain
+        return best
+
+    def _price(self, room: Room) -> None:
+        prices, value = self._learned.prices, 0
+        for free in room.node.cards.free_milli:
+            value += prices.free_space[free]
+        room.value, room.priced = value, prices
+        room.worth = prices.fed(value, room.cpu, room.memory) + room.card_milli * prices.tightness
+
+    def _card_cost(self, node: Node, need: CardNeed) -> tuple[int, int]:
+        """`_card_costs` for one node."""
+        cards, prices = node.cards, self._learned.prices
+        if cards.kind_count > 1:
+            return self._mixed_card_costs(node, need)
+        price, charge = prices.models.get(cards.model, 0) if prices.models else 0, need.milli
+        if charge == MILLI:
+            return need.cards * WHOLE_CARD, price * need.cards * MILLI
+        least = charge
+        if need.memory:
+            charge = -(-MILLI * need.memory // cards.largest)
+            least = charge - 1
+        loss, values = _NO_ROOM, prices.free_space
+        for free in cards.free_milli:
+            if free >= least:
+                loss = min(loss, values[free] - values[max(free - charge, 0)])
+        return loss, price * charge
+
     def _values(self, card_value: Table, cpu: Table, memory: Table) -> Table:
         """What a node's cards are worth, less what its CPU and memory could not feed."""
         prices = self._learned.prices
@@ -74,15 +128,6 @@ class LeastFragmented(Policy):
         short = card_value - np.minimum(fed, card_value)
         values: Table = card_value - short * short // (card_value + card_value + 1)
         return values
-
-    def _value(self, card_value: int, cpu: int, memory: int) -> int:
-        """`_values` for one node, at a tenth of the cost."""
-        prices = self._learned.prices
-        fed = min(
-            min(max(cpu, 0), LARGEST_AMOUNT) * WHOLE_CARD // prices.cpu_per_card,
-            max(memory, 0) // MIB * WHOLE_CARD // prices.memory_per_card,
-        )
-        return card_value - max(card_value - fed, 0) ** 2 // (2 * card_value + 1)
 
     def _card_costs(self, fleet: Fleet, rows: Rows, need: CardNeed) -> tuple[Table, Table]:
         """The value that each node's best cards would lose, and the price of their model."""
@@ -103,8 +148,8 @@ class LeastFragmented(Policy):
         models = self._model[rows]
         price = self._model_prices[models] * charge
         if self._any_mixed:
-            for at in (models == _MIXED).nonzero()[0]:
-                loss[at], price[at] = self._mixed_card_costs(fleet.nodes[rows[at]], need)
+            for at in (models == _MIXED).nonzero()[0].tolist():
+                loss[at], price[at] = self._mixed_card_costs(fleet.nodes[rows.item(at)], need)
         return loss, price
 
     def _mixed_card_costs(self, node: Node, need: CardNeed) -> tuple[int, int]:
@@ -133,21 +178,21 @@ class LeastFragmented(Policy):
             self._prices = None
             fleet.changed_rows.update(range(len(fleet.nodes)))
         for row in fleet.changed_rows:
-            self._update_row(fleet.nodes[row])
+            self._update_row(fleet.room_of(fleet.nodes[row]))
         fleet.changed_rows.clear()
         if self._prices is not self._learned.prices:
             self._reprice(fleet)
 
-    def _update_row(self, node: Node) -> None:
+    def _update_row(self, room: Room) -> None:
+        node = room.node
         row, free = node.row, node.cards.free_milli
         if self._described.get(row) is not node.description:
             self._describe_row(node)
         self._card_free[: len(free), row] = free
         if self._prices is self._learned.prices:
-            self._card_value[row] = value = sum(map(self._prices.free_space.__getitem__, free))
-            self._value_before[row] = (
-                self._value(value, node.free[0], node.free[1]) + sum(free) * self._prices.tightness
-            )
+            if room.priced is not self._prices:
+                self._price(room)
+            self._card_value[row], self._value_before[row] = room.value, room.worth
 
     def _describe_row(self, node: Node) -> None:
         self._described[node.row] = node.description

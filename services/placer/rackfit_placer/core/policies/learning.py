@@ -40,15 +40,29 @@ class Prices:
         models: Mapping[str, int] = {},
         tightness: int = 1,
     ) -> None:
-        self.free_space = free_space  # The value of a card, by its free thousandths.
+        self.free_space = list(free_space)  # The value of a card, by its free thousandths.
         self.cpu_per_card = cpu_per_card
         self.memory_per_card = memory_per_card  # MiB.
-        self.models = models  # For each thousandth of a card.
+        self.models = dict(models)  # For each thousandth of a card.
         # What each free thousandth of a node costs the task placed there.
         self.tightness = tightness
 
+    def fed(self, card_value: int, cpu: int, memory: int) -> int:
+        """What one node's cards are worth, less what its CPU and memory could not feed."""
+        if card_value <= 0:
+            return card_value
+        by_cpu = min(cpu, LARGEST_AMOUNT) * WHOLE_CARD // self.cpu_per_card
+        short = card_value - min(by_cpu, (memory >> 20) * WHOLE_CARD // self.memory_per_card)
+        return card_value - short * short // (2 * card_value + 1) if short > 0 else card_value
+
     def stored(self) -> state_pb2.Prices:
-        return state_pb2.Prices(**vars(self))
+        return state_pb2.Prices(
+            free_space=self.free_space,
+            cpu_per_card=self.cpu_per_card,
+            memory_per_card=self.memory_per_card,
+            models=self.models,
+            tightness=self.tightness,
+        )
 
 
 class Learned:

@@ -104,7 +104,7 @@ def _set_status(pool: Pool, name: str, **fields: object) -> None:
 
 def _take_out(pool: Pool, name: str) -> None:
     _drop_reservations(pool, pool.bookings.fleet.by_name[name])
-    pool.reservations.forecast_again()
+    pool.reservations.note_node_removed()
     pool.queue.place_cohorts_again()
     for task in _oldest_first(pool.bookings.remove_node(name)):
         lifecycle.lose_node(pool, task, name)

@@ -66,7 +66,7 @@ def settings_with(change: Settings, settings: Settings = DEFAULT_SETTINGS) -> Se
             )
     if 0 < result.halfLifeSeconds < MIN_HALF_LIFE_S:
         raise InvalidInputError(f"The half-life must be 0, or at least {MIN_HALF_LIFE_S} seconds.")
-    if result.budgetPeriod not in ("", *PERIODS):
+    if result.budgetPeriod and result.budgetPeriod not in PERIODS:
         raise InvalidInputError(
             f"There is no budget period {quoted(result.budgetPeriod)}; "
             f"choose from {', '.join(PERIODS)}."

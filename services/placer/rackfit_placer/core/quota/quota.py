@@ -46,6 +46,13 @@ from rackfit_proto.units import DAY_NS, SECOND_NS
 _NOT_RANKED: Final = (0,)
 
 
+class Stamp:
+    """How the quota stood when it gave a verdict."""
+
+    def __init__(self, edition: int, scopes: Sequence[Scope], until_ns: int) -> None:
+        self.edition, self.scopes, self.until_ns = edition, list(scopes), until_ns
+
+
 class Quota:
     def __init__(self, changes: Changes, clock: Clock, settings: Settings, fleet: Fleet) -> None:
         self._changes, self._clock, self._settings = changes, clock, settings
@@ -58,6 +65,8 @@ class Quota:
         self.fair_tree = FairTree(self.accounts)
         self.daily_use = DailyUse(changes)
         self._budgets = Budgets(changes, clock)
+        # It counts every lasting change. A scope has its last one's number, and so have the rules.
+        self._edition = self._rules_edition = 0
         # By QoS, account, and the user if they have limits of their own there.
         self._merged_rules: dict[tuple[str, str, str], Rules] = {}
 
@@ -123,6 +132,28 @@ class Quota:
         factor, safe = rules.request_factor, self._settings.safe
         verdict = check_limits(rules, caps, scopes, request, now_ns, factor=factor, safe=safe)
         return verdict._replace(turns_ns=turns_ns) if turns_ns and verdict.may_start else verdict
+
+    def stamp(self, request: Request, verdict: Verdict) -> Stamp | None:
+        """None for a verdict that time alone, or other scopes, could change unseen."""
+        rules, now_ns = self.rules_for(request), self._clock.now_ns
+        if not (rules and verdict.may_start) or rules.threshold or request.never_borrow:
+            return None
+        if self._settings.safe or any(each.cap.timed for each in verdict.narrowing):
+            return None
+        scopes, until_ns = self.scopes_of(request), FOREVER_NS
+        for cap in rules.budgets:
+            scope = scopes[cap.index]
+            if isinstance(scope, BudgetScope) and (meter := scope.spent.get(cap.resource)):
+                left = cap.value * cap.unit - meter.at(now_ns)
+                until_ns = min(until_ns, now_ns + left // meter.rate) if meter.rate else until_ns
+        return Stamp(self._edition, scopes, until_ns)
+
+    def is_as_stamped(self, stamp: Stamp) -> bool:
+        return (
+            self._rules_edition <= stamp.edition
+            and self._clock.now_ns < stamp.until_ns
+            and all(scope.edition <= stamp.edition for scope in stamp.scopes)
+        )
 
     def judge_submit(
         self, request: Request, rules: Rules, caps: Sequence[Cap], count: int = 1
@@ -227,8 +258,9 @@ class Quota:
         charge = Charge(request, placements, amounts, end_ns, shared and task.state != STOPPING)
         self.charges[task], self.scopes[task.request.qos].tasks[task] = charge, None
         factor = self.scopes[charge.request.qos].factor
+        self._edition += 1
         for scope in scopes:
-            node_count = len(scope.nodes)
+            scope.edition, node_count = self._edition, len(scope.nodes)
             scope.count(charge, 1, factor)
             if len(scope.nodes) > node_count:
                 self._changes.announce(scope.spread)
@@ -243,7 +275,9 @@ class Quota:
         scopes, charge = self.scopes_of(task.request), self.charges.pop(task)
         del self.scopes[task.request.qos].tasks[task]
         factor = self.scopes[charge.request.qos].factor
+        self._edition += 1
         for scope in scopes:
+            scope.edition = self._edition
             scope.count(charge, -1, factor)
             self._changes.announce(scope.freed)
         self._share(task, charge, -1)
@@ -254,7 +288,7 @@ class Quota:
         """None withdraws the QoS, and its budgets with it. True if its users' usage was reset."""
         old, scope = self.rules.get(qos), self.scopes[qos]
         self.rules.put(qos, rules)
-        self._merged_rules.clear()
+        self._note_new_rules()
         self._changes.store(RecordKind.QOS, qos)
         factor = rules.factor if rules else FACTOR_UNIT
         if factor != scope.factor:
@@ -264,7 +298,7 @@ class Quota:
         if reset:
             self.fair_share.reset(qos, self._clock.now_ns)
         afresh = reset or not old or not rules
-        scope.budgets = _budgets_among(rules.caps if rules else ())
+        scope.budgets = rules.budgets if rules else ()
         self._budgets.rescale(scope, lambda _, spent: 0 if afresh else spent)
         # The QoS may have stopped replacing an account's budget that is spent.
         for each in {s for t in scope.tasks for s in _spending(self.scopes_of(t.request))}:
@@ -287,7 +321,7 @@ class Quota:
         for each in *before, *account.path, *account.members.values():
             self._budgets.rearm(each)
             self._changes.announce(each.freed)
-        self._merged_rules.clear()
+        self._note_new_rules()
         self.fair_tree.forget()
         is_on = bool(self.accounts.root.guarantee)
         if is_on != self.sharing.is_on or (is_on and (moved or not all(had_children))):
@@ -298,6 +332,7 @@ class Quota:
     def use_settings(self, settings: Settings) -> None:
         with self._repricing(list(self.charges)):
             self._settings = settings
+        self._note_new_rules()
         self.arm_periods()
 
     def rank(self, at_ns: int) -> set[str] | None:
@@ -339,7 +374,7 @@ class Quota:
         tasks = scope.tasks if isinstance(scope, QosScope) else self.charges
         for task in sorted((t for t in tasks if t.placements), key=attrgetter("arrival")):
             rules, scopes = self.rules_for(task.request), self.scopes_of(task.request)
-            for cap in _budgets_among(rules.caps if rules else ()):
+            for cap in rules.budgets if rules else ():
                 used = cap.resource in spent and self.charges[task].amounts.get(cap.resource)
                 if used and scopes[cap.index] is scope:
                     yield task, cap
@@ -384,6 +419,10 @@ class Quota:
         self.daily_use.close_day(self._clock.now_ns)
         if self.daily_use.rows:
             self.arm_periods([Due.MIDNIGHT])
+
+    def _note_new_rules(self) -> None:
+        self._merged_rules.clear()
+        self._rules_edition = self._edition = self._edition + 1
 
     def _set_member_budgets(self, account: AccountScope, user: str) -> None:
         listed = account.listed.get(user)

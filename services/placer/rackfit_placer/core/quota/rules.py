@@ -128,6 +128,7 @@ class Rules:
         deny = Flag.DenyOnLimit in self.flags
         self.at_submit = [c.alone() for c in submit_order if deny or c.measure is Measure.SUBMITTED]
         self.give_time_limit = [c for c in caps if c.timed and (deny or c.resource == qos.JOB)]
+        self.budgets = [cap for cap in caps if cap.measure is Measure.SPENT]
         held = (c for c in at_start if c.measure is Measure.HELD and c.level is not Level.TASK)
         self.on_sums = [cap for cap in held if cap.resource != qos.NODE]
         # Whether use that nobody chose, such as time passing, can turn a verdict.

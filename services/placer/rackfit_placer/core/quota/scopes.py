@@ -38,9 +38,10 @@ class Charge(NamedTuple):
 
 
 class Scope:
-    __slots__ = ("freed", "held", "nodes", "promised", "spread", "submitted")
+    __slots__ = ("edition", "freed", "held", "nodes", "promised", "spread", "submitted")
 
     def __init__(self) -> None:
+        self.edition = 0  # The quota's, when a task was last charged to it or refunded.
         self.submitted = 0  # Tasks that have not ended.
         self.held: dict[str, int] = {}
         self.nodes: dict[str, int] = {}  # How many members are on each.

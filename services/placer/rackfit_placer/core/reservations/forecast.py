@@ -8,7 +8,9 @@ from rackfit_placer.core.fleet.plan import suits
 from rackfit_placer.core.fleet.trial import Trial, Victim
 from rackfit_placer.core.fleet.victim_index import most_freed
 from rackfit_placer.core.model.request import Shape
+from rackfit_placer.core.reservations.first_opening import first_opening
 from rackfit_placer.core.reservations.heads import Head
+from rackfit_placer.core.reservations.openings import OpeningsByShape
 from rackfit_placer.core.reservations.planned import Planned
 from rackfit_placer.core.reservations.walk import Walk, lacks_of, whole_instant
 from rackfit_placer.core.reservations.windows import Windows
@@ -21,6 +23,7 @@ class Forecast:
     def __init__(
         self,
         bookings: Bookings,
+        openings: OpeningsByShape,
         windows: Windows,
         head: Head,
         preemptors: Collection[Reservation],
@@ -33,10 +36,15 @@ class Forecast:
         self._counted_only, self._fragile = False, False
         shape, request = head.shape, head.task.request
         while head.reserves:
-            walk = Walk(bookings, head._replace(shape=shape), preemptors, ahead, by_instants)
-            found = self.reservation = walk.reservation
-            self._counted_only = walk.counted_only and not ahead.in_order and not self._fragile
-            self._fragile |= walk.is_fragile
+            barred = head if shape is head.shape else head._replace(shape=shape)
+            if is_alone(shape):
+                found = first_opening(self._fleet, openings.of(shape, by_instants), barred, ahead)
+            else:
+                walk = Walk(bookings, barred, preemptors, ahead, by_instants)
+                found = walk.reservation
+                self._counted_only = walk.counted_only and not ahead.in_order and not self._fragile
+                self._fragile |= walk.is_fragile
+            self.reservation = found
             if not (found and found.start_ns and windows.unended):
                 break
             # By its start it may run into a window that it would be clear of now.
@@ -75,7 +83,13 @@ class Forecast:
             return suits(head.shape, head.allowances, node)
 
 
+def is_alone(shape: Shape) -> bool:
+    return shape.members == 1
+
+
 def _may_suit(shape: Shape, node: Node, reservation: Reservation) -> bool:
+    if not shape.filter.passes(node.description):
+        return False
     cpu, memory, cards = lacks_of(shape, node)
     for task, placements in node.tasks.items():
         if reservation.outlasts(task):

@@ -1,6 +1,5 @@
 """Which waiting tasks are the heads: the first few that lack nothing but room."""
 
-from collections import Counter
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -9,7 +8,7 @@ from rackfit_placer.core.model.placement import Allowance
 from rackfit_placer.core.model.request import Shape
 from rackfit_placer.core.queue.queue import Contender, Queue
 from rackfit_placer.core.quota.limits import Headroom, Verdict
-from rackfit_placer.core.quota.quota import Quota
+from rackfit_placer.core.quota.quota import Quota, Stamp
 from rackfit_placer.core.reservations.windows import Windows
 from rackfit_placer.core.tasks.clock import Clock
 from rackfit_placer.core.tasks.task import Task
@@ -32,6 +31,14 @@ class _Standing(NamedTuple):
     turns_ns: int | None  # When time alone would change any of this.
 
 
+class _Judged(NamedTuple):
+    """What the quota said of a task. Most events are about other scopes, and leave it true."""
+
+    verdict: Verdict
+    headroom: list[Headroom]
+    stamp: Stamp | None
+
+
 class HeadFinder:
     """The queue proposes its contenders. It may be out of date, so each is checked."""
 
@@ -47,11 +54,15 @@ class HeadFinder:
         self._clock, self._bookings, self._quota = clock, bookings, quota
         self._queue, self._windows, self._passers = queue, windows, passers
         self.standings: dict[Task, _Standing | None] = {}  # Good while only the queue changes.
+        self._judged: dict[Task, _Judged] = {}
         self.mistaken: dict[Task, None] = {}  # The first of each class that contends no longer.
 
     @property
     def turns_ns(self) -> int | None:
         return min((s.turns_ns for s in self.standings.values() if s and s.turns_ns), default=None)
+
+    def forget(self, task: Task) -> None:
+        self._judged.pop(task, None)
 
     def standing_verdict(self, task: Task) -> Verdict:
         """Tasks that were let past it with its quota do not cost it its reservation."""
@@ -62,7 +73,7 @@ class HeadFinder:
 
     def in_order(self, most: int) -> Iterator[tuple[Contender, Head | None]]:
         """It ends with a contender that has no head, if it comes to one that is yet to be tried."""
-        claimed = Counter[Hashable]()
+        claimed: dict[Hashable, int] = {}
         for contender in self._queue.contenders(most):
             _, task, first, woken = contender
             if woken:
@@ -75,9 +86,11 @@ class HeadFinder:
                 standing = self._standing(task)
             if standing:
                 shape, verdict, headroom, _ = standing
-                reserves = not claimed or all(claimed[of] + n <= left for of, n, left in headroom)
-                if reserves and headroom:
-                    claimed.update({of: least for of, least, _ in headroom})
+                reserves = not claimed or all(
+                    claimed.get(of, 0) + least <= left for of, least, left in headroom
+                )
+                for of, least in {of: n for of, n, _ in headroom}.items() if reserves else ():
+                    claimed[of] = claimed.get(of, 0) + least
                 yield (
                     contender,
                     Head(task, shape, verdict.allowances, verdict.time_limit_s, reserves),
@@ -92,13 +105,27 @@ class HeadFinder:
         request, windows, now_ns = task.request, self._windows, self._clock.now_ns
         if task.bar or windows.why_closed(request, now_ns):
             return None
-        if not (verdict := self.standing_verdict(task)).may_start:
+        verdict, headroom, _ = self._by_quota(task)
+        if not verdict.may_start:
             return None
         shape = windows.shape_for(request, verdict.time_limit_s, now_ns)
         if not self._bookings.fits_when_idle(shape, verdict.allowances):
             return None
-        headroom = self._quota.headroom(request, self._passers.get(task.arrival, ()))
         if task.parent and (array := task.parent.array):
-            headroom.append(Headroom(array, 1, array.free_places))
-        times = verdict.turns_ns, windows.narrows_ns(verdict.time_limit_s)
-        return _Standing(shape, verdict, headroom, min(filter(None, times), default=None))
+            headroom = [*headroom, Headroom(array, 1, array.free_places)]
+        turns_ns = verdict.turns_ns or None
+        if narrows_ns := windows.narrows_ns(verdict.time_limit_s):
+            turns_ns = min(turns_ns or narrows_ns, narrows_ns)
+        return _Standing(shape, verdict, headroom, turns_ns)
+
+    def _by_quota(self, task: Task) -> _Judged:
+        quota, passers = self._quota, self._passers.get(task.arrival, ())
+        judged = self._judged.get(task)
+        if passers or not (judged and judged.stamp and quota.is_as_stamped(judged.stamp)):
+            verdict = self.standing_verdict(task)
+            judged = self._judged[task] = _Judged(
+                verdict,
+                quota.headroom(task.request, passers) if verdict.may_start else [],
+                None if passers else quota.stamp(task.request, verdict),
+            )
+        return judged

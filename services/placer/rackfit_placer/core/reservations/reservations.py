@@ -8,6 +8,7 @@ from rackfit_placer.core.quota.quota import Quota
 from rackfit_placer.core.reservations.forecast import Forecast
 from rackfit_placer.core.reservations.heads import Head, HeadFinder
 from rackfit_placer.core.reservations.in_force import PlansInForce
+from rackfit_placer.core.reservations.openings import OpeningsByShape
 from rackfit_placer.core.reservations.planned import NOTHING_PLANNED, Planned
 from rackfit_placer.core.reservations.windows import Windows
 from rackfit_placer.core.tasks.clock import Clock, Due
@@ -29,6 +30,7 @@ class Reservations:
         self._finder = HeadFinder(clock, bookings, quota, queue, self.windows, self.passers)
         self.standing_verdict = self._finder.standing_verdict
         self._forecasts: list[Forecast] = []  # For the first heads, as far as anything needed one.
+        self._openings = OpeningsByShape(bookings)
         self._plans = PlansInForce(bookings.fleet, queue)
         self.has_plans_for = self._plans.touch
         self._last_sure: SortKey | None = None  # While all the heads are known: the last one's key.
@@ -51,6 +53,7 @@ class Reservations:
             if head.task is task:
                 self._drop_heads(index)
         self._plans.replace(task, None)
+        self._finder.forget(task)
         if reservation := self.preemptors.pop(task, None):
             self._quota.refund(task)
             self._count_preemptor(task, -1)
@@ -77,6 +80,7 @@ class Reservations:
             self._changes.announce(RESERVATIONS_CHANGED)
 
     def note_node_changed(self, change: NodeChange) -> None:
+        self._openings.note_change(change.node)
         if change.node.reservations:
             self.forecast_again()
         for index, forecast in enumerate(self._forecasts):
@@ -86,6 +90,10 @@ class Reservations:
             elif forecast.depends_on(change):
                 self.forecast_again(index)
                 return
+
+    def note_node_removed(self) -> None:
+        self._openings.forget()
+        self.forecast_again()
 
     def forecast_again(self, index: int = 0) -> None:
         del self._forecasts[index:]
@@ -176,6 +184,7 @@ class Reservations:
             forecasts.append(
                 Forecast(
                     self._bookings,
+                    self._openings,
                     self.windows,
                     head,
                     preemptors,
