@@ -53,13 +53,15 @@ def _from_a_requester(record: Record, verifier: Verifying | None) -> Event:
     Its sender first sends a `status` of no task with the token and the same voucher.
     """
     event = _request_event(record)
+    if not record.headers:  # A bare submit, which says nothing of its sender.
+        return event
     is_status = event.HasField("status")
     if voucher := _text(record, VOUCHER) if is_status and not event.status.task else "":
         event = Event(tick=Empty())
     name_sender(event, record, verifier)
     if verifier:
         event.voucher = voucher
-    elif record.headers and (user := _text(record, DEFAULT_USER)) and event.HasField("submit"):
+    elif (user := _text(record, DEFAULT_USER)) and event.HasField("submit"):
         event.submit.spec.task.user = event.submit.spec.task.user or user
     return event
 

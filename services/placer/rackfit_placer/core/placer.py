@@ -1,6 +1,6 @@
 """The only way to change a pool: events in, replies out."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Final, NamedTuple
 
 from rackfit_placer.core.handlers import inline
@@ -84,7 +84,7 @@ class Placer:
     def next_deadline_ns(self) -> int | None:
         return self.pool.clock.next_ns()
 
-    def take_changes(self) -> Iterator[Entry]:
+    def take_changes(self) -> list[Entry]:
         return take_changed_records(self.pool)
 
     def take_usage(self) -> list[Usage]:

@@ -5,7 +5,6 @@ Only a new description can change whether a node passes, so the fleet remembers 
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any, ClassVar, Final, NamedTuple, Self
 
 from rackfit_placer.core.model.cards import CardFilter
@@ -21,13 +20,24 @@ from rackfit_proto import scheduler_pb2 as wire
 from rackfit_proto.errors import quoted
 
 
-@dataclass(frozen=True)
 class Condition(ABC):
     """One requirement. A subclass in `CONDITIONS` is obeyed by every search, and known to `why`."""
 
     field: ClassVar[str]  # The task's field that sets it.
-    key: str = ""  # Which entry of the field, if that is a map.
-    value: Any = None
+
+    def __init__(self, key: str = "", value: Any = None) -> None:
+        self.key: Final = key  # Which entry of the field, if that is a map.
+        self.value: Final = value
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, Condition)
+            and type(other) is type(self)
+            and (other.key, other.value) == (self.key, self.value)
+        )
+
+    def __hash__(self) -> int:
+        return hash((self.key, self.value))
 
     @classmethod
     @abstractmethod
@@ -74,7 +84,8 @@ class MatchLabel(Condition):
 
     @classmethod
     def read(cls, task: wire.Task) -> Iterator[Self]:
-        return (cls(*pair) for pair in sorted(task.matchLabels.items()))
+        for key, value in sorted(task.matchLabels.items()):
+            yield cls(key, value)
 
     def passes(self, node: Description) -> bool:
         return bool(node.labels.get(self.key) == self.value)

@@ -20,7 +20,11 @@ from rackfit_proto.units import MILLI
 NUMA_POLICIES: Final = ("none", "best-effort", "restricted", "single-numa-node")
 ANY_ZONES, BEST_EFFORT, RESTRICTED, SINGLE_ZONE = NUMA_POLICIES
 _CACHED_BYTES: Final = 1024
-_NOT_OF_A_SHAPE: Final = (*LAUNCH_FIELDS, "after", "array", "notBefore", "reservation")
+_NOT_OF_A_SHAPE: Final = (
+    *LAUNCH_FIELDS,
+    *("after", "array", "notBefore", "reservation", "timeLimitSeconds", "neverBorrow", "nice"),
+    *("retries", "retryDelaySeconds"),
+)
 
 
 class Shape(NamedTuple):
@@ -94,36 +98,35 @@ def read_request(
 
     Without `reads_slices`, nvidia.com/mig-* are plain counters, as in the rules' first edition.
     """
-    validation.check_length("task.account", task.account, qos.MAX_NAME_BYTES)
-    validation.check_length("task.qos", task.qos, qos.MAX_NAME_BYTES)
-    validation.check_length("task.user", task.user, qos.MAX_NAME_BYTES)
+    account, qos_name, user = task.account, task.qos, task.user
+    validation.check_length("task.account", account, qos.MAX_NAME_BYTES)
+    validation.check_length("task.qos", qos_name, qos.MAX_NAME_BYTES)
+    validation.check_length("task.user", user, qos.MAX_NAME_BYTES)
     # Most tasks are of a few shapes, so each is checked once and its one copy is shared.
     nameless = Task()
     nameless.CopyFrom(task)
     nameless.name = nameless.user = nameless.qos = nameless.account = ""
-    nameless.timeLimitSeconds, nameless.neverBorrow = 0, False
-    nameless.nice = nameless.retries = nameless.retryDelaySeconds = 0
-    for field in _NOT_OF_A_SHAPE:
-        nameless.ClearField(field)
-    nameless.image = task.image and "any"
     body = nameless.SerializeToString()
-    shape = (
-        _known_shape(body, reads_slices)
-        if len(body) <= _CACHED_BYTES
-        else _shape(task, reads_slices)
-    )
-    qos_name = task.qos.lower() or given_qos or qos.NORMAL
-    account = task.account.lower() or given_account
-    return Request(
-        shape,
-        qos_name,
-        task.user,
-        task.timeLimitSeconds,
-        account,
-        task.neverBorrow,
-        task.nice,
-        task.reservation,
-    )
+    read = _known_terms if len(body) <= _CACHED_BYTES else _terms
+    shape, time_limit_s, never_borrow, nice, reservation = read(body, reads_slices)
+    qos_name, account = qos_name.lower() or given_qos or qos.NORMAL, account.lower() or given_account
+    return Request(shape, qos_name, user, time_limit_s, account, never_borrow, nice, reservation)
+
+
+def _terms(body: bytes, reads_slices: bool) -> tuple[Shape, int, bool, int, str]:
+    """All of a request but whose it is."""
+    task = Task.FromString(body)
+    terms = task.timeLimitSeconds, task.neverBorrow, task.nice, task.reservation
+    image = task.image and "any"
+    for field in _NOT_OF_A_SHAPE:
+        task.ClearField(field)
+    task.image = image
+    if len(body := task.SerializeToString()) <= _CACHED_BYTES:
+        return _known_shape(body, reads_slices), *terms
+    return _shape(task, reads_slices), *terms
+
+
+_known_terms: Final = lru_cache(maxsize=4096)(_terms)
 
 
 @lru_cache(maxsize=4096)

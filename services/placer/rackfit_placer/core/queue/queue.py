@@ -302,9 +302,7 @@ class Queue:
 
     def _put_to_sleep(self, wait_list: WaitList, waiting: Waiting) -> None:
         """It stays awake for any class whose time limit is short enough to get past."""
-        classes = (each for _, each in (wait_list.classes if waiting.passable_s else ()))
-        short = (each for each in classes if 0 < each.time_limit_s <= waiting.passable_s)
-        self._wake_from(wait_list, next(short, None))
+        self._wake_from(wait_list, wait_list.first_within(waiting.passable_s))
         for change in wait_list.waiting.changes:
             del self._listeners[change][wait_list]
             if not self._listeners[change]:

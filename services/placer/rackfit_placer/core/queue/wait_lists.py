@@ -128,3 +128,10 @@ class WaitList:
     @property
     def first(self) -> RequestClass:
         return self.classes[0][1]
+
+    def first_within(self, seconds: int) -> RequestClass | None:
+        """The first class with a time limit that is no longer."""
+        for _, each in self.classes if seconds else ():
+            if 0 < each.time_limit_s <= seconds:
+                return each
+        return None

@@ -1,6 +1,5 @@
 """The limits of a task's account and membership, merged into its QoS's in Slurm's order."""
 
-import copy
 from collections.abc import Mapping
 from itertools import chain
 from typing import Final
@@ -57,7 +56,7 @@ def with_account(rules: Rules, account: AccountScope, user: str) -> Rules:
     if not added:
         return rules
     starting = [cap for cap in added if cap.measure is not Measure.SUBMITTED]
-    merged = copy.copy(rules)
+    merged = Rules(rules.record)
     merged.set_checks(
         [*rules.caps, *added],
         [

@@ -21,18 +21,17 @@ class DailyUse:
         self._closed: list[Usage] = []
 
     def add(self, task: Task, sign: int, now_ns: int) -> None:
-        shape, qos, user, _, account, *_ = task.request
+        request = task.request
+        shape, qos, user, account = request.shape, request.qos, request.user, request.account
         if not (shape.cpu or shape.memory or shape.gpu):
             return
         for placement in task.placements:
             key = (qos, user, placement.model, account)[: 4 if account else 3]
-            amounts = (
-                0 if task.state == SUSPENDED else shape.cpu,
-                shape.memory,
-                placement.card_milli,
-            )
-            for meter, amount in zip(self.rows[key], amounts, strict=True):
-                meter.add_rate(sign * amount, task.since_ns, now_ns)
+            cpu, memory, cards = self.rows[key]
+            if task.state != SUSPENDED:
+                cpu.add_rate(sign * shape.cpu, task.since_ns, now_ns)
+            memory.add_rate(sign * shape.memory, task.since_ns, now_ns)
+            cards.add_rate(sign * placement.card_milli, task.since_ns, now_ns)
             self._unreported[key] = None
             if sign < 0:
                 self._changes.store(RecordKind.USE, *key)

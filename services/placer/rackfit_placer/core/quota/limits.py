@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 from rackfit_placer.core.model.placement import Allowance
 from rackfit_placer.core.model.request import Request, Shape
@@ -14,9 +14,11 @@ from rackfit_proto.gpu_models import model_name
 from rackfit_proto.units import MILLI, SECOND_NS, ceil_div
 
 # Looking a member up in an enum costs more than the check that it is for.
-_TASK = Level.TASK
-_HELD, _SUBMITTED, _SPENT = Measure.HELD, Measure.SUBMITTED, Measure.SPENT
-_TO_RUN = Measure.TO_RUN
+_TASK: Final = Level.TASK
+_HELD: Final = Measure.HELD
+_SUBMITTED: Final = Measure.SUBMITTED
+_SPENT: Final = Measure.SPENT
+_TO_RUN: Final = Measure.TO_RUN
 
 
 class Breach(NamedTuple):
@@ -75,7 +77,7 @@ class _Asks(dict[str, tuple[int, int]]):
         return least if self._models == {model} else 0, most
 
 
-asks_of = lru_cache(maxsize=4096)(_Asks)
+asks_of: Final = lru_cache(maxsize=4096)(_Asks)
 
 
 def check_limits(
@@ -92,6 +94,7 @@ def check_limits(
     asks = asks_of(request.shape)
     time_limit_s = request.time_limit_s or _default_time_limit_s(rules, asks)
     duration_ns = time_limit_s * SECOND_NS or FOREVER_NS
+    timed_cost = duration_ns * factor
     narrowing: list[Breach] = []
     allowances: list[Allowance] = []
     for cap in caps:
@@ -102,12 +105,12 @@ def check_limits(
         scope = EMPTY_SCOPE if level is _TASK else scopes[index]
         taken, allowed = scope.used(cap, now_ns), value * unit
         # What each unit of the resource costs against the limit.
-        cost = 1 if measure is _HELD or measure is _SUBMITTED else duration_ns * factor
+        cost = 1 if measure is _HELD or measure is _SUBMITTED else timed_cost
         if measure is _SPENT:
             if taken >= allowed:
                 allowed, cost = taken, 1
             elif safe:
-                taken += scope.promised[resource].at(now_ns)
+                taken += promise.at(now_ns) if (promise := scope.promised.get(resource)) else 0
                 cost = duration_ns * rules.factor
             else:
                 continue
@@ -129,12 +132,12 @@ def check_limits(
 
 def _default_time_limit_s(rules: Rules, asks: _Asks) -> int:
     """The longest that the limits allow, in whole minutes as in Slurm if that leaves any."""
-    longest = []
+    longest = 0
     for cap in rules.give_time_limit:
         least, most = asks[cap.resource]
         if least and (seconds := cap.value * cap.unit // (most * SECOND_NS * FACTOR_UNIT)):
-            longest.append(min(seconds - seconds % 60 or seconds, qos.INFINITE))
-    return min(longest, default=0)
+            longest = min(seconds - seconds % 60 or seconds, longest or qos.INFINITE)
+    return longest
 
 
 def _clears_ns(breach: Breach, now_ns: int) -> int | None:

@@ -136,9 +136,11 @@ class Quota:
     def stamp(self, request: Request, verdict: Verdict) -> Stamp | None:
         """None for a verdict that time alone, or other scopes, could change unseen."""
         rules, now_ns = self.rules_for(request), self._clock.now_ns
-        if not (rules and verdict.may_start) or rules.threshold or request.never_borrow:
+        if not rules or rules.threshold or request.never_borrow or self._settings.safe:
             return None
-        if self._settings.safe or any(each.cap.timed for each in verdict.narrowing):
+        if verdict.breach.cap.timed if verdict.breach else not verdict.may_start:
+            return None
+        if any(each.cap.timed for each in verdict.narrowing):
             return None
         scopes, until_ns = self.scopes_of(request), FOREVER_NS
         for cap in rules.budgets:
@@ -171,9 +173,22 @@ class Quota:
         self, request: Request, tasks: Iterable[Task], supposed: Iterable[Charge] = ()
     ) -> Verdict:
         """As if those tasks, and those that are only supposed to have started, held nothing."""
-        with self._trial([*(self.charges[task] for task in tasks), *supposed], -1):
-            verdict = self.judge(request)
-            return verdict._replace(allowances=[each.fixed() for each in verdict.allowances])
+        charges = [*[self.charges[task] for task in tasks], *supposed]
+        if request.never_borrow or not charges:
+            with self._trial(charges, -1):
+                return _fixed(self.judge(request))
+        # Only its own scopes matter, and to set their counts aside is less work than to undo.
+        own = self.scopes_of(request)
+        counts = [scope.set_counts_aside() for scope in own]
+        for charge in charges:
+            factor = self.scopes[charge.request.qos].factor
+            for scope in self.scopes_of(charge.request):
+                if scope in own:
+                    scope.count(charge, -1, factor)
+        verdict = _fixed(self.judge(request))
+        for index, scope in enumerate(own):
+            scope.held, scope.nodes, scope.promised = counts[index]
+        return verdict
 
     def judge_time_limit(self, task: Task, request: Request) -> Verdict:
         """Of a live task with a new time limit. Only the limits on time are checked."""
@@ -459,8 +474,8 @@ class Quota:
         self.daily_use.add(task, sign, at_ns)
         for scope in spending:
             if scope.budgets:
-                if sign > 0 and charge.end_ns is not None:
-                    scope.enforced -= charge.amounts.keys()
+                if scope.enforced and sign > 0 and charge.end_ns is not None:
+                    scope.enforced.difference_update(charge.amounts)
                 self._budgets.arm(scope)
 
     def _spend(
@@ -469,7 +484,7 @@ class Quota:
         """Starts or stops the meters that the QoS's usage factor scales."""
         if sign < 0:
             for scope in scopes[:2]:  # An account has no record of what it has spent.
-                self._changes.store(*scope.key)
+                self._changes.records[scope.key] = None
         if task.state == SUSPENDED:
             return
         request, amounts = charge.request, charge.amounts
@@ -496,6 +511,12 @@ class Quota:
         count_all(-1)
         yield
         count_all(1)
+
+
+def _fixed(verdict: Verdict) -> Verdict:
+    if not verdict.allowances:
+        return verdict
+    return verdict._replace(allowances=[each.fixed() for each in verdict.allowances])
 
 
 def _spending(scopes: Sequence[Scope]) -> list[BudgetScope]:

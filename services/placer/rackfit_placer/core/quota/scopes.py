@@ -46,7 +46,7 @@ class Scope:
         self.held: dict[str, int] = {}
         self.nodes: dict[str, int] = {}  # How many members are on each.
         # What its tasks would still be charged if they ran to their time limits.
-        self.promised: defaultdict[str, Meter] = defaultdict(Meter)
+        self.promised: dict[str, Meter] = {}
         self.freed = Change()  # It holds less.
         self.spread = Change()  # It is on a node that it was not on before.
 
@@ -55,12 +55,20 @@ class Scope:
         for resource, amount in charge.amounts.items():
             held[resource] = held.get(resource, 0) + sign * amount
         for placement in charge.placements:
-            nodes[placement.node] = nodes.get(placement.node, 0) + sign
-            if not nodes[placement.node]:
-                del nodes[placement.node]
+            if members := nodes.get(name := placement.node, 0) + sign:
+                nodes[name] = members
+            else:
+                del nodes[name]
         if charge.end_ns is not None:
             # A promise is a meter that runs down, to reach 0 at the time limit.
             add_rates(self.promised, charge.amounts, -sign * factor, charge.end_ns, charge.end_ns)
+
+    def set_counts_aside(self) -> tuple[dict[str, int], dict[str, int], dict[str, Meter]]:
+        """Gives them, and goes on with copies."""
+        counts = held, nodes, promised = self.held, self.nodes, self.promised
+        self.held, self.nodes = held.copy(), nodes.copy()
+        self.promised = {resource: meter.copy() for resource, meter in promised.items()}
+        return counts
 
     def absorb(self, other: "Scope", sign: int) -> None:
         """Adds all that another scope counts, or takes it away."""
@@ -71,19 +79,23 @@ class Scope:
                 if not own[key]:
                     del own[key]
         for resource, meter in other.promised.items():
-            self.promised[resource].absorb(meter, sign)
+            self.promised.setdefault(resource, Meter()).absorb(meter, sign)
 
     def holds(self, resource: str) -> int:
         return len(self.nodes) if resource == NODE else self.held.get(resource, 0)
 
     def used(self, cap: Cap, now_ns: int) -> int:
         """What counts against the limit already."""
-        if cap.measure is _HELD:
+        measure = cap.measure
+        if measure is _HELD:
             return self.holds(cap.resource)
-        if cap.measure is Measure.SUBMITTED:
+        if measure is _SUBMITTED:
             return self.submitted
-        meter = self.promised.get(cap.resource)
+        meter = self.meters(measure).get(cap.resource)
         return meter.at(now_ns) if meter else 0
+
+    def meters(self, measure: Measure) -> dict[str, Meter]:
+        return self.promised
 
 
 class BudgetScope(Scope):
@@ -104,11 +116,8 @@ class BudgetScope(Scope):
         for resource, meter in other.spent.items():
             self.spent[resource].absorb(meter, sign)
 
-    def used(self, cap: Cap, now_ns: int) -> int:
-        if cap.measure is not _SPENT:
-            return Scope.used(self, cap, now_ns)
-        meter = self.spent.get(cap.resource)
-        return meter.at(now_ns) if meter else 0
+    def meters(self, measure: Measure) -> dict[str, Meter]:
+        return self.spent if measure is _SPENT else self.promised
 
 
 class QosScope(BudgetScope):
@@ -133,6 +142,8 @@ class QosScopes(dict[str, QosScope]):
 
 
 # Looking a member up in an enum costs more than the check that it is for.
-_HELD, _SPENT = Measure.HELD, Measure.SPENT
+_HELD: Final = Measure.HELD
+_SPENT: Final = Measure.SPENT
+_SUBMITTED: Final = Measure.SUBMITTED
 # The scope of a limit on each task, against which nothing else counts.
 EMPTY_SCOPE: Final = Scope()

@@ -12,6 +12,7 @@ from rackfit_placer.core.quota.quota import Quota, Stamp
 from rackfit_placer.core.reservations.windows import Windows
 from rackfit_placer.core.tasks.clock import Clock
 from rackfit_placer.core.tasks.task import Task
+from rackfit_proto.scheduler_pb2 import QUEUED
 
 
 class Head(NamedTuple):
@@ -66,10 +67,7 @@ class HeadFinder:
 
     def standing_verdict(self, task: Task) -> Verdict:
         """Tasks that were let past it with its quota do not cost it its reservation."""
-        verdict, passers = self._quota.judge(task.request), self._passers.get(task.arrival, ())
-        if passers or verdict.allowances:
-            return self._quota.judge_without(task.request, passers)
-        return verdict
+        return self._by_quota(task).verdict
 
     def in_order(self, most: int) -> Iterator[tuple[Contender, Head | None]]:
         """It ends with a contender that has no head, if it comes to one that is yet to be tried."""
@@ -121,11 +119,11 @@ class HeadFinder:
     def _by_quota(self, task: Task) -> _Judged:
         quota, passers = self._quota, self._passers.get(task.arrival, ())
         judged = self._judged.get(task)
-        if passers or not (judged and judged.stamp and quota.is_as_stamped(judged.stamp)):
-            verdict = self.standing_verdict(task)
-            judged = self._judged[task] = _Judged(
-                verdict,
-                quota.headroom(task.request, passers) if verdict.may_start else [],
-                None if passers else quota.stamp(task.request, verdict),
-            )
+        if not (judged and judged.stamp and quota.is_as_stamped(judged.stamp)):
+            request = task.request
+            verdict = quota.judge_without(request, passers)
+            headroom = quota.headroom(request, passers) if verdict.may_start else []
+            judged = _Judged(verdict, headroom, quota.stamp(request, verdict))
+            if task.state == QUEUED:  # A newcomer may yet be rejected, and never leave the queue.
+                self._judged[task] = judged
         return judged

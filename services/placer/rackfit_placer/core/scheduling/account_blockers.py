@@ -1,7 +1,6 @@
 """Blockers that come from a task's account."""
 
 from collections.abc import Hashable, Iterable, Set
-from functools import cached_property
 
 from rackfit_placer.core.fleet.node import Node
 from rackfit_placer.core.fleet.plan import suits
@@ -78,7 +77,7 @@ class NothingToReclaim(NoRoom):
         size = Size.of(self.shape)._replace(cpu=0, memory=0)
         return BORROWING_GREW, RoomFor(size, self._might_do)
 
-    @cached_property
+    @property
     def _is_plain(self) -> bool:
         return not (
             self.verdict.allowances

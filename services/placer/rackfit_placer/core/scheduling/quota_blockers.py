@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Sequence, Set
-from functools import cached_property, partial
+from functools import partial
 from typing import Final
 
 from rackfit_placer.core.fleet.search import can_place
@@ -126,12 +126,17 @@ class OverLimit(AfterAttempt):
 class QuotaLentToPassers(OverLimit):
     """Tasks that were let past it use its quota for now. It may still be the head."""
 
-    @cached_property
-    def _standing(self) -> Verdict:
-        return self.pool.reservations.standing_verdict(self.task)
+    def __init__(self, pool: Pool, task: Task, attempt: Attempt) -> None:
+        super().__init__(pool, task, attempt)
+        self._standing = pool.reservations.standing_verdict(task)
 
     def wakes_on(self) -> Iterable[Wake]:
-        times = [each.turns_ns for each in (self.verdict, self._standing) if not each.may_start]
+        quota, verdicts = self.pool.quota, (self.verdict, self._standing)
+        stamps = [quota.stamp(self.task.request, each) for each in verdicts]
+        if stamps[0] and stamps[1] and not quota.sharing.is_on:
+            of_scopes = [each for scope in stamps[0].scopes for each in (scope.freed, scope.spread)]
+            return NODE_DESCRIBED, *of_scopes
+        times = [each.turns_ns for each in verdicts if not each.may_start]
         return ANYTHING, At(min(filter(None, times), default=None))
 
     def key(self) -> Hashable:
@@ -149,6 +154,10 @@ class QuotaReserved(AfterAttempt):
     """There is room and quota, but the head will need that quota before the task would end."""
 
     follows_order = True
+
+    def __init__(self, pool: Pool, task: Task, attempt: Attempt) -> None:
+        super().__init__(pool, task, attempt)
+        self._too_much = self._least_not_spared()
 
     def why(self) -> Why:
         return QUOTA_RESERVED
@@ -170,8 +179,7 @@ class QuotaReserved(AfterAttempt):
         qos = self.task.request.qos
         return QuotaReserved, qos, self._too_much, self.shape.gpu, self.time_limit_s
 
-    @cached_property
-    def _too_much(self) -> tuple[Cap, int] | None:
+    def _least_not_spared(self) -> tuple[Cap, int] | None:
         """The limit, and the least that the task takes of it, if the head cannot spare that."""
         if not self.attempt.spare:
             return None

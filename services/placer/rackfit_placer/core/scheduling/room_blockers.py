@@ -1,7 +1,7 @@
 """Blockers that come from the nodes."""
 
 from collections.abc import Hashable, Iterable, Sequence, Set
-from functools import cached_property, partial
+from functools import partial
 from typing import Final, NamedTuple
 
 from rackfit_placer.core.fleet import counting
@@ -100,6 +100,8 @@ class NoRoom(AfterAttempt):
     whatever their users and QoS. Without one, any change wakes it.
     """
 
+    _proven: tuple[Shortage | None, bool] | None = None
+
     def why(self) -> Why:
         if self.attempt.reserved:
             return _ROOM_RESERVED
@@ -134,9 +136,14 @@ class NoRoom(AfterAttempt):
             room = RoomFor(Size.of(shape), partial(suits, shape, shortage.allowances))
         return room, *shortage.quota, *(breach.scope.spread for breach, _ in shortage.node_limits)
 
-    @cached_property
+    @property
     def _proof(self) -> tuple[Shortage | None, bool]:
         """The shortage if one is known, and whether the task would fit the idle fleet."""
+        if self._proven is None:
+            self._proven = self._prove()
+        return self._proven
+
+    def _prove(self) -> tuple[Shortage | None, bool]:
         bookings, shape, allowances = self.pool.bookings, self.shape, self.verdict.allowances
         searched, plain = is_exact(shape, allowances), Shortage(shape)
         if searched and not allowances:

@@ -30,11 +30,10 @@ Entry = tuple[str, bytes | None]  # A record's key and value. None deletes it.
 _USE_KEYS: Final = (qos.CPU, qos.MEMORY, qos.CARDS)
 
 
-def take_changed_records(pool: Pool) -> Iterator[Entry]:
+def take_changed_records(pool: Pool) -> list[Entry]:
     changed = [*pool.changes.records, (RecordKind.POOL,)]
     pool.changes.records.clear()
-    for key in changed:
-        yield record_of(pool, key)
+    return [record_of(pool, key) for key in changed]
 
 
 def all_keys(pool: Pool) -> Iterator[RecordKey]:
@@ -56,7 +55,13 @@ def all_keys(pool: Pool) -> Iterator[RecordKey]:
         RecordKind.RANK: zip(list(users)),
         RecordKind.USE: list(pool.quota.daily_use.rows),
     }
-    return ((kind, *each) for kind in RecordKind for each in names[kind])
+    return _keys(names)
+
+
+def _keys(names: Mapping[RecordKind, Iterable[tuple[str, ...]]]) -> Iterator[RecordKey]:
+    for kind in RecordKind:
+        for each in names[kind]:
+            yield kind, *each
 
 
 def records_of(pool: Pool, *, ended_tasks: bool = True) -> dict[str, bytes]:
@@ -70,6 +75,9 @@ def records_of(pool: Pool, *, ended_tasks: bool = True) -> dict[str, bytes]:
 
 
 def record_of(pool: Pool, key: RecordKey) -> Entry:
+    if key[0] is RecordKind.TASK:  # Most are.
+        name = key[-1]
+        return f'["task", {encode_basestring_ascii(name)}]', task_records.encode(pool, name)
     kind, *names = key
     value = _ENCODERS[kind](pool, *names)
     if isinstance(value, Message):
@@ -80,9 +88,9 @@ def record_of(pool: Pool, key: RecordKey) -> Entry:
 
 def restore(pool: Pool, records: Mapping[str, bytes]) -> None:
     by_kind: defaultdict[str, list[tuple[list[str], bytes]]] = defaultdict(list)
-    for key, value in records.items():
-        kind, *names = json.loads(key)
-        by_kind[kind].append((names, value))
+    keys: list[list[str]] = json.loads(f"[{','.join(records)}]")  # One call is many times quicker.
+    for parts, value in zip(keys, records.values(), strict=True):
+        by_kind[parts[0]].append((parts[1:], value))
     for kind in RecordKind:
         if kind is RecordKind.TASK:
             task_records.load_all(pool, ((name, value) for (name,), value in by_kind[kind]))
@@ -235,7 +243,6 @@ _ENCODERS: Final[dict[RecordKind, Callable[..., Message | bytes | None]]] = {
     RecordKind.WINDOW: lambda pool, name: (
         pool.windows.by_name[name].record if name in pool.windows.by_name else None
     ),
-    RecordKind.TASK: task_records.encode,
     RecordKind.MIX: lambda pool: pool.learned.stored_mix(),
     RecordKind.PRICES: lambda pool: pool.learned.prices.stored(),
     RecordKind.SPENT: _spent_state,

@@ -18,17 +18,41 @@ from rackfit_proto.state_pb2 import TaskState
 
 # Each field of the record that is not repeated is the task's attribute of the same name, but one.
 _FIELDS: Final = tuple(field.name for field in TaskState.DESCRIPTOR.fields if not field.is_repeated)
-_ATTRIBUTES: Final = tuple("message" if name == "request" else name for name in _FIELDS)
-_values_of, _stored_values_of = attrgetter(*_ATTRIBUTES), attrgetter(*_FIELDS)
+# Most tasks have set only these, so the rest are looked at all at once.
+_USUAL: Final = (
+    *("request", "state", "attempt", "revision", "arrival", "changed_ns", "queued_ns"),
+    *("deadline_ns", "placed_ns", "since_ns", "time_limit_s", "started"),
+    *("ending", "user", "account", "record"),
+)
+_UNUSUAL: Final = tuple(name for name in _FIELDS if name not in _USUAL)
+_unusual_values_of: Final = attrgetter(*_UNUSUAL)
+_NO_UNUSUAL_VALUES: Final = _unusual_values_of(TaskState())
+_ATTRIBUTES: Final = {
+    TaskState.DESCRIPTOR.fields_by_name[name]: "message" if name == "request" else name
+    for name in _FIELDS
+    if name != "array_name"
+}
 
 
-def encode(pool: Pool, name: str) -> TaskState | None:
+def encode(pool: Pool, name: str) -> bytes | None:
     task = pool.tasks.by_name.get(name)
     if task is None:
         return None
-    state = TaskState(
-        **{field: value for field, value in zip(_FIELDS, _values_of(task), strict=True) if value}
-    )
+    state = TaskState()
+    state.request, state.state, state.arrival = task.message, task.state, task.arrival
+    state.attempt, state.revision = task.attempt, task.revision
+    state.changed_ns, state.queued_ns = task.changed_ns, task.queued_ns
+    if task.deadline_ns or task.since_ns or task.placed_ns or task.time_limit_s or task.started:
+        state.deadline_ns, state.time_limit_s = task.deadline_ns, task.time_limit_s
+        state.placed_ns, state.since_ns, state.started = task.placed_ns, task.since_ns, task.started
+    if task.ending or task.user or task.account or task.record:
+        state.ending, state.record = task.ending, task.record
+        state.user, state.account = task.user, task.account
+    values = _unusual_values_of(task)
+    if values != _NO_UNUSUAL_VALUES:
+        for field, value in zip(_UNUSUAL, values, strict=True):
+            if value:
+                setattr(state, field, value)
     for placement in task.placements:
         _encode_placement(placement, state.seats.add())
     if task.unstarted_on:
@@ -43,7 +67,7 @@ def encode(pool: Pool, name: str) -> TaskState | None:
         for placement in task.reservation.placements:
             _encode_placement(placement, state.kept_seats.add())
         state.victims.extend(victim.arrival for victim in task.reservation.victims)
-    return state
+    return state.SerializeToString(deterministic=True)
 
 
 def _encode_placement(placement: Placement, stored: state_pb2.Seat) -> None:
@@ -68,31 +92,38 @@ def _encode_placement(placement: Placement, stored: state_pb2.Seat) -> None:
 
 
 def _placement(stored: state_pb2.Seat) -> Placement:
-    zones = tuple(ZoneShare(each.zone, each.cpu, each.memory, each.cards) for each in stored.zones)
+    zones, slices, profile = None, list[Slice](), stored.profile
+    if stored.on_zones:
+        zones = tuple(ZoneShare(z.zone, z.cpu, z.memory, z.cards) for z in stored.zones)
+    if profile:
+        slices = [Slice(each.card, profile, each.uuid) for each in stored.slices]
     return Placement(
         stored.node,
-        tuple(stored.cards),
+        tuple(stored.cards[:]),
         stored.model,
         stored.card_milli,
         (stored.lent_cpu, stored.lent_memory),
-        zones if stored.on_zones else None,
+        zones,
         stored.lost,
         stored.done,
         stored.product,
-        tuple(Slice(each.card, stored.profile, each.uuid) for each in stored.slices),
+        tuple(slices),
     )
 
 
 def _decode(name: str, state: TaskState) -> Task:
-    values = dict(zip(_ATTRIBUTES, _stored_values_of(state), strict=True))
-    del values["array_name"]
-    task = Task(name, **values)
-    task.unstarted_on, task.also_passed = tuple(state.unstarted_on), tuple(state.also_passed)
-    if state.awaited:
-        task.awaited = {Awaited(a.task, a.first_arrival, a.on): a.lost for a in state.awaited}
-    if state.counts:
-        throttle = scheduler_pb2.Task.FromString(task.message).array.maxRunning
-        task.array = Array(throttle, dict(state.counts))
+    """Without its placements, its reservation and its array's task."""
+    task = Task(name, b"", 0)
+    for field, value in state.ListFields():
+        if attribute := _ATTRIBUTES.get(field):
+            setattr(task, attribute, value)
+        elif (repeated := field.name) in ("unstarted_on", "also_passed"):
+            setattr(task, repeated, tuple(value))
+        elif repeated == "awaited":
+            task.awaited = {Awaited(a.task, a.first_arrival, a.on): a.lost for a in state.awaited}
+        elif repeated == "counts":
+            throttle = scheduler_pb2.Task.FromString(task.message).array.maxRunning
+            task.array = Array(throttle, dict(state.counts))
     return task
 
 

@@ -35,6 +35,7 @@ class Clock:
         self.active_since_ns = 0  # When a placer last took over. Leases count from then at least.
         self._sorted: SortedList[_Deadline] = SortedList()
         self._entries: dict[tuple[Due, Any], _Deadline] = {}
+        self._next_ns: int | None = None
 
     def set(self, kind: Due, key: int | str, at_ns: int | None, subject: object = None) -> None:
         """Replaces any earlier deadline of this kind and key. None only removes."""
@@ -43,9 +44,13 @@ class Clock:
             return
         if old:
             self._sorted.remove(self._entries.pop((kind, key)))
+            if old[0] == self._next_ns:
+                self._find_next()
         if at_ns is not None and at_ns <= INT64_MAX:
             entry = self._entries[kind, key] = at_ns, kind, key, subject
             self._sorted.add(entry)
+            if self._next_ns is None or at_ns < self._next_ns:
+                self._next_ns = at_ns
 
     def is_set(self, kind: Due, key: int | str) -> bool:
         return (kind, key) in self._entries
@@ -57,11 +62,15 @@ class Clock:
         return any(kind in kinds for kind, _ in self._entries)
 
     def next_ns(self) -> int | None:
-        return self._sorted[0][0] if self._entries else None
+        return self._next_ns
 
     def pop_due(self) -> tuple[Due, Any] | None:
-        if not self._entries or self._sorted[0][0] > self.now_ns:
+        if self._next_ns is None or self._next_ns > self.now_ns:
             return None
         _, kind, key, subject = self._sorted.pop(0)
         del self._entries[kind, key]
+        self._find_next()
         return kind, subject
+
+    def _find_next(self) -> None:
+        self._next_ns = self._sorted[0][0] if self._entries else None
