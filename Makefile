@@ -1,9 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PIP := RACKFIT_COMPILE=0 $(BIN)/pip install --quiet --disable-pip-version-check
 SLOW := broker property placer/test_cases.py placer/test_shortcuts.py placer/storage/test_restore.py \
 	placer/storage/test_snapshots.py placer/scheduling/test_fairness.py
 
-.PHONY: install run up test quick lint bench chaos protos
+.PHONY: install run up test quick lint compiled bench chaos protos
 
 install: .venv/installed
 
@@ -27,9 +28,14 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/installed-dev
-	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[plots]'
-	$(BIN)/python -m benchmarks.speed $(BENCH_FLAGS)
+# The checkout itself stays plain. PYTHONPATH=build/compiled runs anything on the compiled build.
+compiled: .venv/installed-dev
+	rm -rf build/compiled
+	RACKFIT_COMPILE=1 $(BIN)/pip install --quiet --disable-pip-version-check --no-deps --target build/compiled .
+
+bench: compiled
+	$(PIP) --editable '.[plots]'
+	PYTHONPATH=$(CURDIR)/build/compiled $(BIN)/python -m benchmarks.speed $(BENCH_FLAGS)
 
 chaos: .venv/installed-dev
 	$(BIN)/python -m chaos
@@ -42,9 +48,9 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 .venv/installed: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --disable-pip-version-check --editable .
+	$(PIP) --editable .
 	@touch $@
 
 .venv/installed-dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	$(PIP) --editable '.[dev]'
 	@touch $@ .venv/installed

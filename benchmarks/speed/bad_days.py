@@ -27,7 +27,7 @@ def long_queue(bootstrap, folder, **variety):
     with live_pool(bootstrap, folder) as pool, pool.pauses() as pauses:
         pool.rate_of(workload.tasks(8 * NODES + QUEUED, **variety))
         placed = [name for name, reply in pool.audit().items() if reply.state == State.PLACED]
-        names = random.Random(1).sample(placed, 3000)
+        names = random.Random(1).sample(placed, 1000)
         started = time.perf_counter()
         finishes = (Event(finish={"task": name}).SerializeToString() for name in names)
         pool.send(finishes, {"rackfit-type": "event"})
@@ -42,11 +42,11 @@ def long_queue(bootstrap, folder, **variety):
     return rate, max(pauses)
 
 
-def long_queue_under_quota(quota, bootstrap, folder):
+def long_queue_under_quota(limits, bootstrap, folder):
     """Under QoS of their own, since the catalogue is shared with the other measures."""
     prefix = f"tight-{next(_catalogue_numbers)}"
     with Client(bootstrap) as client:
-        client.change_qos(*workload.catalogue(prefix, Grp_tres=quota))
+        client.change_qos(*workload.catalogue(prefix, **limits))
     return long_queue(bootstrap, folder, qos_prefix=prefix)
 
 
@@ -96,15 +96,19 @@ def two_pools(bootstrap, folder):
     return 2 * min(rates), max(pauses)
 
 
+FULL = "A full fleet and 100,000 waiting: finishes"
+AT_QUOTAS = "100,000 wait, and the quotas add up to the fleet: finishes"
+AT_NODE_LIMITS = "100,000 wait, and each QoS is at a limit on nodes: finishes"
+FINISHES = {
+    FULL: long_queue,
+    AT_QUOTAS: partial(long_queue_under_quota, {"Grp_tres": {"gres/gpu": 535}}),
+    AT_NODE_LIMITS: partial(long_queue_under_quota, {"Grp_nodes": 250}),
+}
 DAYS = {
     "Every task has another shape: placements": all_shapes_differ,
-    "A full fleet and 100,000 waiting: finishes": long_queue,
     "The same, and every task has another shape: finishes": partial(long_queue, all_different=True),
     "100,000 wait, and each QoS has spent its quota of one model: finishes": partial(
-        long_queue_under_quota, {"gres/gpu:a100": 200}
-    ),
-    "100,000 wait, and the quotas add up to the fleet: finishes": partial(
-        long_queue_under_quota, {"gres/gpu": 535}
+        long_queue_under_quota, {"Grp_tres": {"gres/gpu:a100": 200}}
     ),
     "A QoS change releases 100,000 tasks: placements": mass_release,
     "Every node reports news each 10 seconds: placements": nodes_reporting,

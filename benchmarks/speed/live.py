@@ -7,7 +7,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from itertools import count
+from itertools import chain, count, islice
 
 import grpc
 import psutil
@@ -22,7 +22,7 @@ from harness.processes import wait_for_line
 from rackfit.local.broker import HOST, free_port
 from rackfit.local.child import Child
 from rackfit.local.stack import start_service
-from rackfit_proto import ServerReply, State
+from rackfit_proto import Event, ServerReply, State
 
 NODES = 5000
 TASKS = NODES * workload.TASKS_A_NODE
@@ -53,6 +53,11 @@ class LivePool:
         while left := number - len(records):  # In parts, since each has its own timeout.
             records += self.client.replies.take(min(left, 10_000))
         self._replies += records
+        return records
+
+    def take_any(self):
+        records = self.take(1) + (more := self.client.replies.poll(0))
+        self._replies += more
         return records
 
     def rate_of(self, tasks):
@@ -126,6 +131,41 @@ def throughput(bootstrap, folder):
         pool.rate_of(workload.tasks(TASKS // 2, "more"))
         assert State.QUEUED in {reply.state for reply in pool.audit().values()}
         return rate, cpu_s, pool.process.memory_info().rss
+
+
+def lives(bootstrap, folder, rounds=12, at_once=500):
+    """Tasks a second that are submitted, wait, start and finish, on a fleet that stays full."""
+    with live_pool(bootstrap, folder) as pool:
+        rng, running, placed = random.Random(1), [], []
+
+        def exchange(events):
+            """Sends a round's events, and takes replies until a last question is answered."""
+            events = [*events, Event(status={"task": ""})]
+            pool.send((each.SerializeToString() for each in events), {"rackfit-type": "event"})
+            while True:
+                for record in pool.take_any():
+                    reply = ServerReply.FromString(record.value())
+                    if not reply.task:
+                        return
+                    if reply.state in (State.PLACED, State.RUNNING):
+                        (placed if reply.state == State.PLACED else running).append(reply.task)
+
+        def starts():
+            names, placed[:] = placed[:], []
+            return [Event(started={"task": name}) for name in names]
+
+        submits = (Event(submit=request(each)) for each in workload.tasks(20 * NODES))
+        exchange(islice(submits, 9 * NODES))
+        exchange(starts())
+        rng.shuffle(running)
+        arriving, started = list(islice(submits, rounds * at_once)), time.perf_counter()
+        for number in range(0, len(arriving), at_once):
+            ends = [Event(finish={"task": running.pop(0)}) for _ in range(at_once)]
+            turns = zip(arriving[number : number + at_once], ends, strict=True)
+            exchange([*starts(), *chain.from_iterable(turns)])
+        rate = len(arriving) / (time.perf_counter() - started)
+        assert State.QUEUED in {reply.state for reply in pool.audit().values()}
+        return rate
 
 
 def latencies(bootstrap, folder):

@@ -16,9 +16,9 @@ from harness.events import START_S, request
 from rackfit.formats.eventlog import json_line, read_log
 from rackfit.importers import import_files
 from rackfit.replay.engine import Engine
+from rackfit_bus.collector import collect_everything, pace_the_collector
 from rackfit_bus.deciding.decider import Decider
 from rackfit_bus.records import EVENT_HEADERS, Record
-from rackfit_bus.serving.process import pace_the_collector
 from rackfit_bus.topics import PoolTopics
 from rackfit_placer.core.view import View
 from rackfit_placer.service import placer_service
@@ -85,13 +85,22 @@ def decision_s(nodes):
 
 
 def backlog(queued):
-    """On 5,000 full nodes: seconds for a submit and for a finish, and bytes for each that waits."""
+    """On 5,000 full nodes: seconds for a submit and a finish, bytes for each that waits, and the
+    seconds of the longest garbage collection, which stops every thread.
+    """
+    marks = []
+    gc.callbacks.append(lambda *_: marks.append(time.process_time()))
     pool = LocalPool(5000)
     pool.submit(workload.tasks(45_000))
     before = psutil.Process().memory_info().rss
     pool.submit(workload.tasks(queued, "waiting"))
     size = (psutil.Process().memory_info().rss - before) / queued
-    return pool.submit(workload.tasks(10_000, "timed")), pool.finish(5000, seed=1), size
+    costs = pool.submit(workload.tasks(10_000, "timed")), pool.finish(2000, seed=1)
+    return (
+        *costs,
+        size,
+        max(end - start for start, end in zip(marks[::2], marks[1::2], strict=True)),
+    )
 
 
 def readers_s(nodes, folder):
@@ -134,7 +143,7 @@ def _as_kubectl(node):
 
 
 def _cpu_s(work):
-    gc.collect()
+    collect_everything()
     started = time.process_time()
     work()
     return time.process_time() - started

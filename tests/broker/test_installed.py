@@ -3,20 +3,24 @@
 import json
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 import urllib.request
 import venv
 import zipfile
 from contextlib import ExitStack
+from functools import cache
 
 import pytest
 
-from harness.events import ROOT
+from harness.events import ROOT, needs_shared
 from rackfit.local.broker import free_port
+from tests.property.digests import digest
 from tests.support.pages import assert_printed, session
+from tests.support.sizes import sized
 
-pytestmark = pytest.mark.timeout(600)
+pytestmark = pytest.mark.timeout(sized(900, 3600))
 
 
 @pytest.fixture(scope="module")
@@ -26,16 +30,52 @@ def environment(tmp_path_factory):
     return folder
 
 
-def pip(environment, *arguments):
+def pip(environment, *arguments, compiler=True):
+    """The C is not optimised unless the run is thorough, which halves the wait."""
     python = environment / "bin" / "python"
-    subprocess.run(
-        [sys.executable, "-m", "pip", f"--python={python}", "-q", *arguments], check=True
-    )
+    variables = {"RACKFIT_COMPILE": "", "MYPYC_OPT_LEVEL": sized("0", "1")}
+    variables |= {} if compiler else {"CC": "no-such-compiler"}
+    command = [sys.executable, "-m", "pip", f"--python={python}", "-q", *arguments]
+    subprocess.run(command, check=True, env=os.environ | variables)
 
 
-def install(environment, source):
+def install(environment, source, compiler):
     pip(environment, "uninstall", "--yes", "rackfit")
-    pip(environment, "install", "--no-compile", source)
+    pip(environment, "install", "--no-compile", source, compiler=compiler)
+    version = subprocess.check_output([environment / "bin" / "rackfit", "--version"], text=True)
+    assert version.endswith("(compiled)\n" if compiler else "(plain Python)\n")
+
+
+@pytest.fixture(scope="module")
+def wheel_built(environment, tmp_path_factory):
+    @cache
+    def build(compiler):
+        if compiler and not shutil.which("cc") and not os.environ.get("CI"):
+            pytest.skip("there is no C compiler")
+        folder = tmp_path_factory.mktemp("wheel")
+        pip(environment, "wheel", "--no-deps", f"--wheel-dir={folder}", ROOT, compiler=compiler)
+        (wheel,) = folder.glob("*.whl")
+        return wheel
+
+    return build
+
+
+@pytest.fixture(scope="module")
+def on_the_compiled_build(wheel_built, tmp_path_factory):
+    """Runs this environment's Python, with the wheel's packages in the place of the checkout's."""
+    folder = tmp_path_factory.mktemp("compiled")
+    with zipfile.ZipFile(wheel_built(True)) as packed:
+        packed.extractall(folder)
+
+    def python(*arguments):
+        variables = os.environ | {"PYTHONPATH": str(folder)}
+        command = [sys.executable, *arguments]
+        done = subprocess.run(command, cwd=ROOT, env=variables, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    assert "compiled" in python("-m", "rackfit", "--version")
+    return python
 
 
 def follow(page, environment, folder):
@@ -69,18 +109,33 @@ def follow(page, environment, folder):
         ]
 
 
-def test_the_tutorial_from_a_wheel(environment, tmp_path):
-    pip(environment, "wheel", "--no-deps", f"--wheel-dir={tmp_path}", ROOT)
-    (wheel,) = tmp_path.glob("*.whl")
+@pytest.mark.parametrize("compiler", sized([True], [True, False]))
+def test_the_tutorial_from_a_wheel(environment, wheel_built, compiler, tmp_path):
+    wheel = wheel_built(compiler)
     with zipfile.ZipFile(wheel) as packed:
         protos = {f"rackfit_proto/{each.name}" for each in ROOT.glob("shared/proto/*/*.proto")}
         assert {"rackfit/py.typed", "rackfit_proto/py.typed", *protos} <= set(packed.namelist())
-    install(environment, wheel)
+    install(environment, wheel, compiler)
     assert follow("docs/tutorial.md", environment, tmp_path) == []
 
 
 @pytest.mark.skipif(not (ROOT / ".git").exists(), reason="this is no git checkout")
-def test_the_readme_from_a_git_url(environment, tmp_path):
+@pytest.mark.parametrize("compiler", sized([False], [False, True]))
+def test_the_readme_from_a_git_url(environment, compiler, tmp_path):
     head = subprocess.check_output(["git", "rev-parse", "HEAD"], cwd=ROOT, text=True).strip()
-    install(environment, f"git+{ROOT.as_uri()}@{head}")
+    install(environment, f"git+{ROOT.as_uri()}@{head}", compiler)
     assert "hello" in follow("README.md", environment, tmp_path)
+
+
+def test_both_builds_give_the_same_bytes(on_the_compiled_build):
+    seeds = range(sized(20, 1000))
+    compiled = on_the_compiled_build("-m", "tests.property.digests", "0", str(seeds[-1]))
+    plain = [digest(seed) for seed in seeds]
+    assert compiled.split()[1::2] == plain
+    assert len(set(plain)) == len(seeds)
+
+
+@needs_shared
+def test_the_cases_hold_on_the_compiled_build(on_the_compiled_build):
+    summary = on_the_compiled_build("-m", "pytest", "-q", "tests/placer/test_cases.py")
+    assert "skipped" not in summary

@@ -10,19 +10,23 @@ from itertools import product
 import pytest
 import structlog
 
-from harness.events import GIB, World, card, node, request, task
+from benchmarks import workload
+from harness.events import GIB, World, add_qos, card, node, request, task
 from rackfit_bus import logs
 from rackfit_placer.core.fleet import counting
+from rackfit_placer.core.fleet.bookings import Bookings
 from rackfit_placer.core.fleet.fleet import Fleet, Policy
 from rackfit_placer.core.fleet.plan import Plan
-from rackfit_placer.core.fleet.search import find_placements
+from rackfit_placer.core.fleet.search import can_place, find_placements
 from rackfit_placer.core.handlers import inline
 from rackfit_placer.core.model.changes import ANYTHING
 from rackfit_placer.core.model.request import read_request
 from rackfit_placer.core.placer import settings_with
-from rackfit_placer.core.policies import plain_nodes
+from rackfit_placer.core.policies import fragmentation, plain_nodes
 from rackfit_placer.core.queue.blocker import Blocker
 from rackfit_placer.core.quota.meter import Meter, add_rates
+from rackfit_placer.core.quota.quota import Quota
+from rackfit_placer.core.reservations import forecast
 from rackfit_placer.core.scheduling import account_blockers, quota_blockers, room_blockers
 from rackfit_proto import Event, Node, Settings
 from tests.property.traffic import (
@@ -65,12 +69,26 @@ def a_loan_in_a_large_pool_that_is_nearly_full(*_):
     yield 0, Event(cancel={"task": "claim"})
 
 
+def a_crowd_at_its_limits(rng, _):
+    """Many heads at once, with others let past them. Small pools have few of either."""
+    yield from ((0, Event(node=each)) for each in workload.fleet(16))
+    for number, limit in enumerate([{"Grp_nodes": 5}, {"Grp_tres": {"gres/gpu": 24}}, {}]):
+        yield 0, add_qos(f"q{number}", **limit)
+    for number, wanted in enumerate(workload.tasks(300, f"t{rng.random()}")):
+        wanted.name, wanted.qos = f"t{number}", f"q{number % 3}"
+        wanted.timeLimitSeconds = rng.choice([0, 100, 300, 900, 900])
+        yield rng.choice([0, 0, 2]), Event(submit=request(wanted))
+        if number > 200:
+            yield 0, Event(finish={"task": f"t{rng.randrange(number)}"})
+
+
 def all_replies():
     drawn = traffic, traffic_under_card_quotas, traffic_between_teams
     written = a_loan_that_would_provoke_a_reclaim, a_loan_in_a_large_pool_that_is_nearly_full
     runs = [
         *product(sized([1, 3, 6], range(7)), drawn),
         *product(sized([2], range(3)), [traffic_between_racks]),
+        *product(sized([0], range(4)), [a_crowd_at_its_limits]),
         *product([0], written),
     ]
     return [list(replies_of(seed, kind)) for seed, kind in runs]
@@ -80,9 +98,16 @@ quick_replies = cache(all_replies)
 
 
 @pytest.mark.parametrize(
-    "policy", ["least-fragmented", "least-allocated", "most-allocated", "pipego"]
+    ("policy", "singly"),
+    [
+        *product(["least-fragmented"], [0, 1000]),
+        *product(["least-allocated", "most-allocated", "pipego"], [0]),
+    ],
 )
-def test_node_classes_find_the_node_that_scoring_all_does_and_the_census_equals_a_recount(policy):
+def test_node_classes_find_the_node_that_scoring_all_does_and_the_census_equals_a_recount(
+    policy, singly, monkeypatch
+):
+    monkeypatch.setattr(fragmentation, "_MOST_COMPARED_SINGLY", singly)
     rng, world, found = random.Random(policy), World(policy=policy), 0
     makes = [random_node(rng, name) for name in ("n1", "n1", "n2", "n3", "n4")]
     for number in range(600):
@@ -118,11 +143,14 @@ def test_node_classes_find_the_node_that_scoring_all_does_and_the_census_equals_
     assert found > 200
 
 
-def test_narrowing_and_counting_change_no_decision(monkeypatch):
+def test_narrowing_counting_and_remembering_change_no_decision(monkeypatch):
     quick = quick_replies()
 
     def has_room(fleet, shape, allowances=()):
         return bool(allowances or shape.has_strict_zones or find_placements(fleet, shape, Policy()))
+
+    def fits_when_idle(bookings, shape, allowances=()):
+        return can_place(bookings.idle, shape, Policy(), allowances)
 
     for narrowing in "narrow", "narrow_by_cards":
         monkeypatch.setattr(Plan, narrowing, lambda _plan, _fleet, mask: mask)
@@ -130,6 +158,10 @@ def test_narrowing_and_counting_change_no_decision(monkeypatch):
     monkeypatch.setattr(counting, "in_groups_with_room", lambda *about: about[-1])
     monkeypatch.setattr(counting, "has_room", has_room)
     monkeypatch.setattr(counting, "_columns_suffice", lambda fleet, _: fleet.only(()))
+    monkeypatch.setattr(Plan, "nodes_left", lambda _: None)
+    monkeypatch.setattr(Bookings, "fits_when_idle", fits_when_idle)
+    monkeypatch.setattr(forecast, "is_alone", lambda _: False)
+    monkeypatch.setattr(Quota, "stamp", lambda *_: None)
     assert all_replies() == quick
 
 

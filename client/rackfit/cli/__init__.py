@@ -218,14 +218,18 @@ def _print_version(wanted: bool) -> None:
     if wanted:
         import importlib.metadata
 
-        print("rackfit", importlib.metadata.version("rackfit"))
+        from rackfit_placer.build import COMPILED
+
+        build = "compiled" if COMPILED else "plain Python"
+        print(f"rackfit {importlib.metadata.version('rackfit')} ({build})")
         raise typer.Exit
 
 
 @app.callback()
 def _main(
     _version: Annotated[
-        bool, typer.Option("--version", help="Print the version.", callback=_print_version)
+        bool,
+        typer.Option("--version", help="Print the version and the build.", callback=_print_version),
     ] = False,
 ) -> None:
     pass

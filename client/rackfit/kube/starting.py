@@ -16,11 +16,12 @@ from rackfit.kube.manifests import Manifests
 from rackfit.kube.plugins import NO_PLUGIN
 from rackfit.kube.shell import Shell
 from rackfit.kube.template import Template
+from rackfit_bus.collector import pace_the_collector
 from rackfit_bus.kafka.clients import Cluster
 from rackfit_bus.logs import configure_logs
 from rackfit_bus.racing import first_of
 from rackfit_bus.serving.grpc_access import with_host
-from rackfit_bus.serving.process import pace_the_collector, stop_on_signal
+from rackfit_bus.serving.process import stop_on_signal
 from rackfit_bus.topics import PoolTopics
 from rackfit_proto import ServerReply
 from rackfit_proto.errors import InvalidInputError, RackfitError, quoted

@@ -122,9 +122,9 @@ class PlacerMachine:
         notices, answer, _ = self.placer.apply(event)
         self._journal.add(event, outbox)
         for reply, change in notices:
-            asked_by = cause if reply is answer else None
+            asked_by, name = cause if reply is answer else None, reply.task
             headers = asked_by.echo() if asked_by else ()
-            if asked_by and not reply.task and self._verifier:
+            if asked_by and not name and self._verifier:
                 headers = [*headers, *_who_asks(event)]
             if self._verifier and reply.placements:
                 headers = [*headers, _IDENTITY_ON]
@@ -132,15 +132,13 @@ class PlacerMachine:
                 self._add_to_history(reply.record, outbox)
             if self._topics.replies.name not in outbox.records:
                 headers = [*headers, *self._journal.number_header()]
-            outbox.add(
-                self._topics.replies, reply.task.encode(), reply.SerializeToString(), headers
-            )
+            outbox.add(self._topics.replies, name.encode(), reply.SerializeToString(), headers)
             if asked_by and asked_by.headers:
                 outbox.copy_answer(asked_by, self._topics.replies)
             outbox.log(
                 "reply",
                 asked_by,
-                task=reply.task,
+                task=name,
                 state=STATE_NAMES[reply.state],
                 node=reply.name,
                 reason=reply.reason,

@@ -4,6 +4,8 @@ import json
 import logging
 import sys
 from collections.abc import Iterable
+from functools import cache
+from json.encoder import encode_basestring_ascii as _quoted
 from typing import Any, Final
 
 import structlog
@@ -27,13 +29,19 @@ def log_many(lines: Iterable[Line]) -> None:
         return
     common = _stamp(None, "", dict(_context))
     shown = {name.lower() for name, n in _LEVELS.items() if logger.is_enabled_for(n)}
-    sys.stderr.write(
-        "".join(
-            f"{_encode({**fields, 'event': event, 'level': level, **common})}\n"
-            for level, event, fields in lines
-            if level in shown
-        )
-    )
+
+    @cache
+    def ending(level: str, event: str) -> str:
+        return _encode({"event": event, "level": level, **common}).removeprefix("{")
+
+    parts = []
+    for level, event, fields in lines:
+        if level in shown:
+            parts.append("{")
+            for name, value in fields.items():
+                parts.append(f'"{name}": {(_quoted if type(value) is str else _encode)(value)}, ')
+            parts.append(f"{ending(level, event)}\n")
+    sys.stderr.write("".join(parts))
     sys.stderr.flush()
 
 

@@ -1,7 +1,6 @@
 """A process's life: follow, win the election, fence and lead. After a fault, all over again."""
 
 import asyncio
-import gc
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -10,6 +9,7 @@ from typing import Final
 
 import structlog
 
+from rackfit_bus.collector import collect_everything
 from rackfit_bus.deciding.decider import CoreFailedError, Decider, Poisoned
 from rackfit_bus.deciding.reply_topics import Allowed
 from rackfit_bus.deciding.service import Service
@@ -92,7 +92,7 @@ class Loop:
             except KAFKA_FAILURES as error:
                 log.warning("Kafka failed; starting again from the last commit", error=repr(error))
             await self._enter(Phase.WAITING)
-            gc.collect()  # The dropped core is full of cycles, and full collections are rare.
+            collect_everything()
             await asyncio.sleep(self._backoff_s)
             self._backoff_s = min(2 * self._backoff_s, _LONGEST_BACKOFF_S)
 

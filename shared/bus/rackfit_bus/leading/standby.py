@@ -1,7 +1,6 @@
 """Following a service's topics, so as to be able to take over, or only to look."""
 
 import asyncio
-import gc
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -9,6 +8,7 @@ from typing import Final, TypeVar
 
 import structlog
 
+from rackfit_bus.collector import collect_everything
 from rackfit_bus.deciding.replica import Replica
 from rackfit_bus.deciding.service import Machine, Service
 from rackfit_bus.kafka.clients import Cluster
@@ -62,7 +62,7 @@ class Standby:
         replica = self.replica
         if not replica.machine and self._journal and time.time() > self._warmed_at + _WARM_AGAIN_S:
             log.warning("restoring the standby's core", cause=replica.cold_because)
-            gc.collect()  # The dropped core is full of cycles, and full collections are rare.
+            collect_everything()
             await self.warm_up()
         reader = self._journal if self._journal and replica.needs_journal else self._state
         fetching = reader.fetch()

@@ -1,7 +1,6 @@
 """Running one service as a process, until it is told to stop."""
 
 import asyncio
-import gc
 import signal
 from collections.abc import Mapping
 from contextlib import AsyncExitStack
@@ -9,6 +8,7 @@ from dataclasses import dataclass
 
 import structlog
 
+from rackfit_bus.collector import pace_the_collector
 from rackfit_bus.deciding.service import Service
 from rackfit_bus.kafka.clients import Cluster
 from rackfit_bus.leading.loop import Loop, LoopOptions
@@ -24,11 +24,6 @@ def stop_on_signal() -> asyncio.Event:
     for number in signal.SIGTERM, signal.SIGINT:
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     return stop
-
-
-def pace_the_collector() -> None:
-    """Deciding makes many objects and few cycles, so the collector's default pace is waste."""
-    gc.set_threshold(100_000, 20, 20)
 
 
 async def _tell_nobody(_phase: Phase) -> None:

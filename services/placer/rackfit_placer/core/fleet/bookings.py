@@ -6,8 +6,10 @@ from typing import Any, NamedTuple
 
 from sortedcontainers import SortedList
 
+from rackfit_placer.core.fleet import counting
 from rackfit_placer.core.fleet.fleet import Fleet, Policy
 from rackfit_placer.core.fleet.node import Node
+from rackfit_placer.core.fleet.plan import Plan, suits
 from rackfit_placer.core.fleet.search import can_place
 from rackfit_placer.core.fleet.victim_index import VictimIndex
 from rackfit_placer.core.model.changes import NODE_DESCRIBED, Changes, RecordKind
@@ -85,7 +87,9 @@ class Bookings:
         if task.inline:
             return []
         names = [each.node for each in task.placements if not each.lost]
-        return [self.fleet.by_name[name] for name in (dict.fromkeys(names) if len(names) > 1 else names)]
+        return [
+            self.fleet.by_name[name] for name in (dict.fromkeys(names) if len(names) > 1 else names)
+        ]
 
     def book(self, task: Task) -> None:
         for name, placements in () if task.inline else by_node(task.placements).items():
@@ -128,6 +132,13 @@ class Bookings:
     def fits_when_idle(self, shape: Shape, allowances: Sequence[Allowance] = ()) -> bool:
         if not allowances:
             return self._fits_idle(shape)
+        if shape.members == 1:
+            # Limits change with every booking, and what they bar to one member seldom does.
+            if (names := Plan(shape, allowances).nodes_left()) is None:
+                return self._fits_idle(counting.unlimited(self.idle, shape, allowances).shape)
+            idle = self.idle
+            nodes = [idle.by_name[name] for name in names if name in idle.by_name]
+            return any(idle.passes(shape, n) and suits(shape, allowances, n) for n in nodes)
         fixed: Any = tuple(map(Allowance.fixed, allowances))
         return self._fits_idle_within(shape, allowances=fixed)
 

@@ -35,7 +35,7 @@ class Policy:
         return None
 
     def compares_singly(self, fleet: "Fleet", shape: Shape, count: int) -> bool:
-        """Whether `best_of` so many nodes is quicker than `scores`, whose every step has a price."""
+        """Whether `best_of` so many nodes is quicker than `scores`, with its calls of numpy."""
         return False
 
     def best_of(self, rooms: list[Room], shape: Shape) -> Room | None:
@@ -149,6 +149,11 @@ class Fleet:
         mask = self._passing_filter(shape.filter)
         return mask & self.only([shape.node_name]) if shape.node_name else mask
 
+    def any_may_fit(self, shape: Shape, names: Iterable[str]) -> bool:
+        self._refresh_rooms()
+        rooms = [self._rooms[node.row] for name in names if (node := self.by_name.get(name))]
+        return bool(that_may_fit(rooms, shape))
+
     def passes(self, shape: Shape, node: Node) -> bool:
         return shape.node_name in ("", node.name) and shape.filter.passes(node.description)
 
@@ -181,13 +186,14 @@ class Fleet:
     def first_ranked(self, shape: Shape, policy: Policy, passing: Mask) -> Node | None:
         """The first of `ranked`, where `passing` has either all nodes of a class or none."""
         self._refresh_rooms()
-        rows = self._classes.with_room_for((shape.cards.milli or 1) if shape.cards else 0)
-        if not self._has_huge_amounts and policy.compares_singly(self, shape, len(rows)):
-            passed: list[int] = rows[passing[rows]].tolist()
-            best = policy.best_of(that_may_fit([self._rooms[row] for row in passed], shape), shape)
+        classes, milli = self._classes, (shape.cards.milli or 1) if shape.cards else 0
+        singly = policy.compares_singly(self, shape, classes.count_near(milli))
+        if singly and not self._has_huge_amounts:
+            rooms = that_may_fit(classes.rooms_near(milli, passing.tobytes()), shape)
+            best = policy.best_of(rooms, shape)
             return best.node if best else None
         self._refresh()
-        rows = columns.may_fit(self._table, shape, rows, passing)
+        rows = columns.may_fit(self._table, shape, classes.with_room_for(milli), passing)
         if len(rows) < 2:
             return self.nodes[rows.item()] if len(rows) else None
         return self.nodes[rows.item(self.order(shape, policy, rows).argmin())]
@@ -208,13 +214,16 @@ class Fleet:
             self.taint_effects[taint.effect] += sign
 
     def _passing_filter(self, wanted: NodeFilter) -> Mask:
-        mask = self._passing.pop(wanted, None)
+        is_full = len(self._passing) == _CACHED_FILTERS
+        mask = self._passing.pop(wanted, None) if is_full else self._passing.get(wanted)
         if mask is None:
             mask = np.zeros(self._table.shape[1], np.bool_)
             mask[: len(self.nodes)] = [wanted.passes(node.description) for node in self.nodes]
-            if len(self._passing) == _CACHED_FILTERS:
+            if is_full:
                 del self._passing[next(iter(self._passing))]
-        self._passing[wanted] = mask  # The least recently used comes first.
+            self._passing[wanted] = mask
+        elif is_full:
+            self._passing[wanted] = mask  # The least recently used comes first.
         return mask[: len(self.nodes)]
 
     def _refresh_rooms(self) -> None:

@@ -61,10 +61,18 @@ class Plan:
         """Leaves out nodes that `placement_on` would refuse whatever room they have."""
         if self.shape.distinct_nodes and self._nodes:
             mask = mask & ~fleet.only(self._nodes)
-        for allowance, left in zip(self._allowances, self._left, strict=True):
-            if allowance.resource == NODE and left == 0:
-                mask = mask & fleet.only([*allowance.free_nodes, *self._nodes])
+        if (names := self.nodes_left()) is not None:
+            mask = mask & fleet.only(names)
         return self.narrow_by_cards(fleet, mask)
+
+    def nodes_left(self) -> list[str] | None:
+        """Where a limit on nodes is reached: those that it still allows."""
+        names: list[str] | None = None
+        for index, each in enumerate(self._allowances):
+            if each.resource == NODE and self._left[index] == 0:
+                free = each.free_nodes
+                names = list(free) if names is None else [name for name in names if name in free]
+        return None if names is None else [*names, *self._nodes]
 
     def narrow_by_cards(self, fleet: Fleet, mask: Mask) -> Mask:
         """The part of `narrow` that treats all nodes of a class alike."""
@@ -76,14 +84,16 @@ class Plan:
 
     def affordable_kinds(self, fleet: Fleet) -> list[CardKind]:
         need = self.shape.gpu
-        return [kind for kind in fleet.usable_kinds(need) if self._affords_kind(kind)] if need else []
+        return (
+            [kind for kind in fleet.usable_kinds(need) if self._affords_kind(kind)] if need else []
+        )
 
     def affords_node(self, node: Node) -> bool:
         """Whether the limits on nodes allow one more member there."""
         for index, each in enumerate(self._allowances):
-            if each.resource == NODE and self._left[index] < 1:
-                if node.name not in self._nodes and node.name not in each.free_nodes:
-                    return False
+            is_reached = each.resource == NODE and self._left[index] < 1
+            if is_reached and node.name not in self._nodes and node.name not in each.free_nodes:
+                return False
         return True
 
     def affords(self, placement: Placement) -> bool:

@@ -93,7 +93,10 @@ def best_placement(
     shape = plan.shape
     order = shape.cards and policy.card_order(shape.cards)
     fleet.steps += 1
-    if whole_fleet and not shape.node_name and not shape.filter.conditions:
+    if (names := plan.nodes_left()) is not None:
+        if not fleet.any_may_fit(shape, names):
+            return None
+    elif whole_fleet and not shape.node_name and not shape.filter.conditions:
         # The first nearly always has room, and can be found without scoring every node.
         first = fleet.first_ranked(shape, policy, plan.narrow_by_cards(fleet, mask))
         if first is None:
@@ -157,7 +160,8 @@ def _by_best_fit(
 
     def recount(rows: Iterable[int]) -> None:
         for row in rows:
-            room[row] = _room_by_trial(fleet, fleet.nodes[row], shape, guard, order, room[row])
+            most = room.item(row)
+            room[row] = _room_by_trial(fleet, fleet.nodes[row], shape, guard, order, most)
 
     if guard:
         recount(row for row in room.nonzero()[0].tolist() if guard.touches(fleet.nodes[row]))

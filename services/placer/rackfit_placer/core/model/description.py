@@ -1,6 +1,7 @@
 """A node as it was described to the placer, checked and without any bookings."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Final, NamedTuple
 
 from rackfit_placer.core.model import validation
@@ -62,7 +63,7 @@ def describe(node: scheduler_pb2.Node) -> Description:
     )
     counters, gpu_keys = validation.extended_resources(node.extendedResources)
     if node.gpu.info or node.gpu.quantity.allocatable.string:
-        cards, used_outside = _akash_cards(node.gpu)
+        cards, used_outside = _known_akash_cards(node.gpu.SerializeToString())
     else:
         cards, used_outside = _extended_cards(gpu_keys), 0
     unhealthy = _volcano_key(node, keys.GPU_UNHEALTHY_IDS).replace(" ", "").split(",")
@@ -131,6 +132,12 @@ def _zones(node: scheduler_pb2.Node) -> tuple[Zone, ...]:
             raise InvalidInputError(f"numa[{index}].gpus has a card that is in another zone too.")
         zones[zone.id] = Zone(zone.id, zone.milliCPU, zone.memory, frozenset(zone.gpus))
     return tuple(zones[number] for number in sorted(zones))
+
+
+@lru_cache(maxsize=64)
+def _known_akash_cards(gpu: bytes) -> tuple[list[CardKind], int]:
+    """Most nodes have the cards of many others."""
+    return _akash_cards(GPU.FromString(gpu))
 
 
 def _akash_cards(gpu: GPU) -> tuple[list[CardKind], int]:

@@ -109,7 +109,10 @@ def read_request(
     body = nameless.SerializeToString()
     read = _known_terms if len(body) <= _CACHED_BYTES else _terms
     shape, time_limit_s, never_borrow, nice, reservation = read(body, reads_slices)
-    qos_name, account = qos_name.lower() or given_qos or qos.NORMAL, account.lower() or given_account
+    qos_name, account = (
+        qos_name.lower() or given_qos or qos.NORMAL,
+        account.lower() or given_account,
+    )
     return Request(shape, qos_name, user, time_limit_s, account, never_borrow, nice, reservation)
 
 

@@ -89,7 +89,11 @@ class LeastFragmented(Policy):
                 if best and gain + 100 < best_gain:
                     continue
                 gain += fullness(room, cpu, memory)
-            if not best or gain > best_gain or (gain == best_gain and room.node.name < best.node.name):
+            if (
+                not best
+                or gain > best_gain
+                or (gain == best_gain and room.node.name < best.node.name)
+            ):
                 best, best_gain = room, gain
         return best
 

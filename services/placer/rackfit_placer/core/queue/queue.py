@@ -159,7 +159,8 @@ class Queue:
     def first_woken(self) -> Task | None:
         """The next task to try. Follow with `remove` or `block`."""
         self._hear_announcements()
-        return self._woken[0][1].next.tasks[0] if self._woken else None
+        equals = self._woken[0][1].next if self._woken else None
+        return equals.tasks[0] if equals else None
 
     def first_contender(self) -> Task | None:
         return self._contending[0][1].first.tasks[0] if self._contending else None
@@ -320,8 +321,7 @@ class Queue:
     def _wake_from(self, wait_list: WaitList, equals: RequestClass | None) -> None:
         sort_key = equals.sort_key if equals else None
         wait_list.woken = _move(self._woken, wait_list, wait_list.woken, sort_key)
-        if equals:
-            wait_list.next = equals
+        wait_list.next = equals
 
     def _list_by_first(self, wait_list: WaitList) -> None:
         first = wait_list.first.sort_key if wait_list.classes else None

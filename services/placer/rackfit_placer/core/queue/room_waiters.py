@@ -32,15 +32,16 @@ class Size(NamedTuple):
         of_cards = (need.cards, need.milli, need.memory) if need else ()
         return cls(shape.filter, *map(_rounded_down, (*amounts, *of_cards)))
 
-    def may_fit(self, node: Node) -> bool:
-        wanted, cpu, memory, cards, milli, card_memory = self
-        if (cpu and cpu > node.free[0]) or (memory and memory > node.free[1]):
-            return False
-        if card_memory and card_memory > max(node.cards.free_memory, default=0):
-            return False
-        free = node.cards.free_milli
-        enough = not cards or (len(free) >= cards and sorted(free)[-cards] >= milli)
-        return enough and wanted.passes(node.description)
+
+def _may_fit(size: Size, node: Node) -> bool:
+    wanted, cpu, memory, cards, milli, card_memory = size
+    if (cpu and cpu > node.free[0]) or (memory and memory > node.free[1]):
+        return False
+    if card_memory and all(free < card_memory for free in node.cards.free_memory):
+        return False
+    for free in node.cards.free_milli:
+        cards -= free >= milli
+    return cards <= 0 and wanted.passes(node.description)
 
 
 def _rounded_down(amount: int) -> int:
@@ -113,4 +114,4 @@ class RoomWaiters(Generic[_W]):
         return None
 
     def _fits(self, size: Size) -> bool:
-        return any(map(size.may_fit, self._nodes))
+        return any(_may_fit(size, node) for node in self._nodes)

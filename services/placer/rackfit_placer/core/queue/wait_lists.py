@@ -112,7 +112,6 @@ class WaitList:
         "wants_quota",
         "woken",
     )
-    next: RequestClass  # While it is woken: the first class that is not known to be stopped.
 
     def __init__(self, number: int, key: Hashable, cohort: CohortLists) -> None:
         self.number, self.key, self.cohort, self.waiting = number, key, cohort, NOT_TRIED
@@ -120,6 +119,8 @@ class WaitList:
         self.classes = SortedList()
         self.claim = cohort.place.claim  # As it was when the list was last put to sleep.
         self.wants_quota = False
+        # While it is woken: the first class that is not known to be stopped.
+        self.next: RequestClass | None = None
         # Its sort key among the lists that are woken, that contend, and that have a new claim.
         self.woken: SortKey | None = None
         self.contending: SortKey | None = None

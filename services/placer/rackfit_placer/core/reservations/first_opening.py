@@ -20,7 +20,9 @@ from rackfit_placer.core.tasks.task import EndKey, Reservation
 _CACHED_TRIES: Final = 64
 
 
-def first_opening(fleet: Fleet, openings: Openings, head: Head, ahead: Planned) -> Reservation | None:
+def first_opening(
+    fleet: Fleet, openings: Openings, head: Head, ahead: Planned
+) -> Reservation | None:
     guard = AroundHeads(fleet, head.shape, head.time_limit_s, ahead)
     plan = Plan(head.shape, head.allowances, guard)
     terms = head.time_limit_s, tuple(plan.affordable_kinds(fleet)) if head.allowances else None

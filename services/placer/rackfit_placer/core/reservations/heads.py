@@ -60,7 +60,8 @@ class HeadFinder:
 
     @property
     def turns_ns(self) -> int | None:
-        return min((s.turns_ns for s in self.standings.values() if s and s.turns_ns), default=None)
+        times = [each.turns_ns for each in self.standings.values() if each and each.turns_ns]
+        return min(times) if times else None
 
     def forget(self, task: Task) -> None:
         self._judged.pop(task, None)

@@ -50,7 +50,9 @@ class Openings:
         self._horizon = NOW
         self.changes_seen = 0
         fleet = bookings.fleet
-        self.mend([fleet.nodes[row] for row in fleet.rows_with_room(shape, fleet.passing(shape)).tolist()])
+        self.mend(
+            [fleet.nodes[row] for row in fleet.rows_with_room(shape, fleet.passing(shape)).tolist()]
+        )
 
     @property
     def size(self) -> int:
@@ -102,7 +104,9 @@ class Openings:
         if not moments:
             return None
         description = node.description
-        return Opening(node, moments, bool(description.taints) and not self._choosy.passes(description))
+        return Opening(
+            node, moments, bool(description.taints) and not self._choosy.passes(description)
+        )
 
 
 class OpeningsByShape:

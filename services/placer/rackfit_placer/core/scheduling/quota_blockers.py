@@ -48,6 +48,14 @@ class AfterAttempt(Blocker):
     @abstractmethod
     def why(self) -> Why: ...
 
+    def changes_that_ease(self, standing: Verdict) -> list[Wake]:
+        """All that could ease its limits, with or without its passers. Empty: anything could."""
+        quota, request = self.pool.quota, self.task.request
+        stamp = quota.stamp(request, standing) and quota.stamp(request, self.verdict)
+        if not stamp or quota.sharing.is_on:
+            return []
+        return [NODE_DESCRIBED, *[each for s in stamp.scopes for each in (s.freed, s.spread)]]
+
     @property
     def rules(self) -> Rules:
         rules = self.pool.quota.rules_for(self.task.request)
@@ -131,12 +139,9 @@ class QuotaLentToPassers(OverLimit):
         self._standing = pool.reservations.standing_verdict(task)
 
     def wakes_on(self) -> Iterable[Wake]:
-        quota, verdicts = self.pool.quota, (self.verdict, self._standing)
-        stamps = [quota.stamp(self.task.request, each) for each in verdicts]
-        if stamps[0] and stamps[1] and not quota.sharing.is_on:
-            of_scopes = [each for scope in stamps[0].scopes for each in (scope.freed, scope.spread)]
-            return NODE_DESCRIBED, *of_scopes
-        times = [each.turns_ns for each in verdicts if not each.may_start]
+        if changes := self.changes_that_ease(self._standing):
+            return changes
+        times = [each.turns_ns for each in (self.verdict, self._standing) if not each.may_start]
         return ANYTHING, At(min(filter(None, times), default=None))
 
     def key(self) -> Hashable:

@@ -129,12 +129,24 @@ class NoRoom(AfterAttempt):
     def wakes_on(self) -> Iterable[Wake]:
         shortage, fits_idle = self._proof
         if not shortage:
-            return [ANYTHING]
+            return self._behind_passers() or [ANYTHING]
         shape = shortage.shape
         room: Wake = NodeFor(partial(suits, shape, ()))
         if fits_idle:
             room = RoomFor(Size.of(shape), partial(suits, shape, shortage.allowances))
         return room, *shortage.quota, *(breach.scope.spread for breach, _ in shortage.node_limits)
+
+    def _behind_passers(self) -> list[Wake]:
+        """Its limits count otherwise than anyone else's, so it has a wait list to itself."""
+        shape, allowances, reservations = (
+            self.shape,
+            self.verdict.allowances,
+            self.pool.reservations,
+        )
+        if self.task.arrival not in reservations.passers or not is_exact(shape, allowances):
+            return []
+        changes = self.changes_that_ease(reservations.standing_verdict(self.task))
+        return changes and [RoomFor(Size.of(shape), partial(suits, shape, allowances)), *changes]
 
     @property
     def _proof(self) -> tuple[Shortage | None, bool]:

@@ -103,6 +103,8 @@ class Tasks:
                 break
             names.append(task.name)
         for name in names:
-            self.ended_bytes -= _kept_bytes(self.ended.pop(name))
+            self.ended_bytes -= _kept_bytes(task := self.ended.pop(name))
+            if task.array:  # The collector may never see this cycle.
+                task.array.elements.clear()
             del self.by_name[name]
             self._changes.store(RecordKind.TASK, name)

@@ -205,6 +205,7 @@ class Reservation:
 
     def outlasts(self, task: Task) -> bool:
         """Whether the task will have gone by the head's reserved start."""
-        if not self.until or not task.end_key:
+        until, end_key = self.until, task.end_key
+        if until is None or end_key is None:
             return False
-        return task.end_key <= self.until or task.end_key[0] <= self.start_ns
+        return end_key[0] <= until[0] if until[0] < NEVER else end_key <= until
