@@ -25,10 +25,10 @@ def _shelf_of(offer: int) -> int:
 
 
 class _Class:
-    __slots__ = ("first", "key", "members", "offer")
+    __slots__ = ("key", "members", "offer")
 
     def __init__(self, key: Hashable, room: Room) -> None:
-        self.key, self.first = key, room
+        self.key = key
         self.members: list[tuple[str, Room]] = []  # In the order of their names.
         # A few bytes of a card can be free when not a thousandth is.
         self.offer = room.roomiest_milli or min(room.roomiest_memory, 1)
@@ -41,7 +41,7 @@ class NodeClasses:
         # By row: the most that one card has free, or _HIDDEN if it is not first in its class.
         self._offers = array("h")
         # The same without numpy, whose least call costs as much as looking at a hundred classes.
-        self._shelves: list[dict[_Class, None]] = [{} for _ in range(_shelf_of(MILLI) + 1)]
+        self._shelves: list[dict[Room, None]] = [{} for _ in range(_shelf_of(MILLI) + 1)]
 
     def with_room_for(self, milli: int) -> Rows:
         """The first node of each class that has a card with so much free. For 0, of every class."""
@@ -53,15 +53,15 @@ class NodeClasses:
     def rooms_near(self, milli: int, passing: bytes) -> list[Room]:
         """Of `with_room_for`, and of a few with a little less. `passing` is a mask."""
         return [
-            equals.first
+            room
             for shelf in self._shelves[_shelf_of(milli) :]
-            for equals in shelf
-            if passing[equals.first.node.row]
+            for room in shelf
+            if passing[room.row]
         ]
 
     def note(self, room: Room) -> None:
         node = room.node
-        key = node.make, room.columns(), tuple(sorted(node.cards.free_milli))
+        key = node.make, room.columns(), len(node.cards.kinds), room.free_milli
         equals = self._by_key.get(key)
         if equals and equals is self._class_of.get(node):
             return
@@ -70,25 +70,29 @@ class NodeClasses:
             self._offers.append(_HIDDEN)
         if not equals:
             equals = self._by_key[key] = _Class(key, room)
-            self._shelves[_shelf_of(equals.offer)][equals] = None
         self._class_of[node], members = equals, equals.members
         insort(members, (node.name, room))
         if members[0][1] is room:
-            equals.first, self._offers[node.row] = room, equals.offer
+            self._show(room, equals.offer)
             if len(members) > 1:
-                self._offers[members[1][1].node.row] = _HIDDEN
+                self._hide(members[1][1])
 
     def forget(self, node: Node) -> None:
         if (equals := self._class_of.pop(node, None)) is None:
             return
         members = equals.members
-        if equals.first.node is not node:
+        if members[0][1].node is not node:
             del members[bisect_left(members, (node.name,))]
             return
-        del members[0]
+        self._hide(members.pop(0)[1])
         if members:
-            equals.first = members[0][1]
-            self._offers[equals.first.node.row] = equals.offer
+            self._show(members[0][1], equals.offer)
         else:
-            del self._by_key[equals.key], self._shelves[_shelf_of(equals.offer)][equals]
-        self._offers[node.row] = _HIDDEN
+            del self._by_key[equals.key]
+
+    def _show(self, room: Room, offer: int) -> None:
+        self._offers[room.row], self._shelves[_shelf_of(offer)][room] = offer, None
+
+    def _hide(self, room: Room) -> None:
+        del self._shelves[_shelf_of(self._offers[room.row])][room]
+        self._offers[room.row] = _HIDDEN

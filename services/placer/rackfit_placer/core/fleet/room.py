@@ -6,19 +6,27 @@ from rackfit_proto.units import MILLI
 
 
 class Room:
-    """It stays as it is. A node that is booked on gets a new one."""
+    """It stays as it is. A node that is booked on gets a new one.
+
+    It repeats what a policy needs of the node, since a search looks at hundreds of rooms, and to
+    follow each to its node costs more than the arithmetic.
+    """
 
     __slots__ = (
+        "capacity",
         "card_milli",
         "cpu",
+        "free_milli",
         "idle_cards",
         "lent_cpu",
         "lent_memory",
         "memory",
+        "model",
         "node",
         "priced",
         "roomiest_memory",
         "roomiest_milli",
+        "row",
         "slices",
         "storage",
         "value",
@@ -26,16 +34,18 @@ class Room:
     )
 
     def __init__(self, node: Node) -> None:
-        self.node = node
+        self.node, self.row, self.capacity = node, node.row, node.description.capacity
+        self.model = node.cards.model if node.cards.kind_count < 2 else None  # None: they differ.
         cpu, memory, storage = node.free
         self.cpu = cpu if cpu > 0 else 0
         self.memory = memory if memory > 0 else 0
         self.storage = storage if storage > 0 else 0
         self.lent_cpu, self.lent_memory = node.lendable()
-        milli = node.cards.free_milli
+        milli = sorted(node.cards.free_milli)
+        self.free_milli = tuple(milli[milli.count(0) :])  # Of the cards that have any, least first.
         self.card_milli: int = sum(milli)
         self.idle_cards = milli.count(MILLI)
-        self.roomiest_milli = max(milli) if milli else 0
+        self.roomiest_milli = milli[-1] if milli else 0
         self.roomiest_memory = max(node.cards.free_memory) if milli else 0
         self.slices = sum(count for _, _, count in node.slices.free()) if node.slices else 0
         # For the policy: what it has made of this room, and at which prices.

@@ -47,7 +47,7 @@ class Allocation(Policy):
 
 def fullness(room: Room, cpu: int, memory: int) -> int:
     """What `most-allocated` scores one node, for a task with no cards that is not offline."""
-    all_cpu, all_memory, _ = room.node.description.capacity
+    all_cpu, all_memory, _ = room.capacity
     of_cpu = (all_cpu - room.cpu + cpu) * 100 // max(all_cpu, 1)
     of_memory = (all_memory - room.memory + memory) * 100 // max(all_memory, 1)
     return (of_cpu + of_memory) // (2 if all_cpu and all_memory else 1)

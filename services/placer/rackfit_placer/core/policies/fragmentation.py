@@ -81,7 +81,7 @@ class LeastFragmented(Policy):
         for room in rooms:
             if room.priced is not prices:
                 self._price(room)
-            loss, price = self._card_cost(room.node, need) if need else (0, 0)
+            loss, price = self._card_cost(room, need) if need else (0, 0)
             value, cost = room.value - loss, room.worth + price
             gain = prices.fed(value, room.cpu - cpu, room.memory - memory) - cost
             if not need:
@@ -99,25 +99,25 @@ class LeastFragmented(Policy):
 
     def _price(self, room: Room) -> None:
         prices, value = self._learned.prices, 0
-        for free in room.node.cards.free_milli:
+        for free in room.free_milli:
             value += prices.free_space[free]
         room.value, room.priced = value, prices
         room.worth = prices.fed(value, room.cpu, room.memory) + room.card_milli * prices.tightness
 
-    def _card_cost(self, node: Node, need: CardNeed) -> tuple[int, int]:
+    def _card_cost(self, room: Room, need: CardNeed) -> tuple[int, int]:
         """`_card_costs` for one node."""
-        cards, prices = node.cards, self._learned.prices
-        if cards.kind_count > 1:
-            return self._mixed_card_costs(node, need)
-        price, charge = prices.models.get(cards.model, 0) if prices.models else 0, need.milli
+        prices, model = self._learned.prices, room.model
+        if model is None:
+            return self._mixed_card_costs(room.node, need)
+        price, charge = prices.models.get(model, 0) if prices.models else 0, need.milli
         if charge == MILLI:
             return need.cards * WHOLE_CARD, price * need.cards * MILLI
         least = charge
         if need.memory:
-            charge = -(-MILLI * need.memory // cards.largest)
+            charge = -(-MILLI * need.memory // room.node.cards.largest)
             least = charge - 1
         loss, values = _NO_ROOM, prices.free_space
-        for free in cards.free_milli:
+        for free in room.free_milli:
             if free >= least:
                 loss = min(loss, values[free] - values[max(free - charge, 0)])
         return loss, price * charge

@@ -68,7 +68,10 @@ class _Asks(dict[str, tuple[int, int]]):
         self[qos.CARDS] = card_count * least, card_count * most
 
     def __missing__(self, cards_of_a_model: str) -> tuple[int, int]:
-        model = cards_of_a_model.partition(":")[2]
+        asks = self[cards_of_a_model] = self._of_model(cards_of_a_model.partition(":")[2])
+        return asks
+
+    def _of_model(self, model: str) -> tuple[int, int]:
         if self._profile and mig.is_profile(model):  # It is another profile.
             return 0, 0
         if self._models and model_name(model) not in map(model_name, self._models):

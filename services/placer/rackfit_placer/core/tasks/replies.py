@@ -35,14 +35,11 @@ def reply_for(task: Task, why: Why | None = None) -> ServerReply:
     elif task.array and task.state not in (wire.FINISHED, wire.CANCELLED):
         own = f"Its elements are: {', '.join(f'{n} {state}' for state, n in _counts(task))}."
     reason, error = why or (task.reason, own or _ENDINGS.get(task.state, ""))
-    reply = ServerReply(
-        task=task.name,
-        state=task.state,
-        reason=reason,
-        error=error,
-        attempt=task.attempt,
-        revision=task.revision,
-    )
+    reply = ServerReply()
+    reply.task, reply.state = task.name, task.state
+    reply.attempt, reply.revision = task.attempt, task.revision
+    if reason or error:
+        reply.reason, reply.error = reason, error
     set_ns(reply.time, task.changed_ns)
     if task.placements:
         show_placements(reply, task.placements, task.request.shape.cards, task.placed_ns)
