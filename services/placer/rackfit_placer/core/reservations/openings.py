@@ -23,6 +23,7 @@ Rank = tuple[EndKey, bool, str]
 _AFTER_ALL: Final[EndKey] = (NEVER + 1, 0, 0)
 _ENDS_A_STEP: Final = 8
 _CACHED_SHAPES: Final = 32
+_CACHED_FLEETS: Final = 8  # All shapes together remember each node about so many times at most.
 _MOST_CHANGES: Final = 100_000
 
 
@@ -134,8 +135,9 @@ class OpeningsByShape:
             openings.mend(changed[openings.changes_seen :])
         else:
             openings = Openings(self._bookings, shape, by_instants)
-        if len(self._by_shape) == _CACHED_SHAPES:
-            del self._by_shape[next(iter(self._by_shape))]
+        others, most = self._by_shape, _CACHED_FLEETS * len(self._bookings.fleet.nodes)
+        while len(others) >= _CACHED_SHAPES or sum(each.size for each in others.values()) > most:
+            del others[next(iter(others))]
         self._by_shape[shape, by_instants] = openings  # The least recently used comes first.
         openings.changes_seen = len(changed)
         return openings
