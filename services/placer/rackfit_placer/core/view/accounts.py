@@ -96,6 +96,11 @@ class AccountsView:
         account = self._tree.by_name.get(name)
         return {each.name for each in account.subtree()} if account else {name}
 
+    def budget_period_ns(self) -> tuple[int, int] | None:
+        """When the present period began, and when it ends. None if budgets never start afresh."""
+        period = self._pool.settings.budgetPeriod
+        return period_bounds_ns(period, self._pool.now_ns) if period else None
+
     def total_guarantee(self) -> dict[str, float]:
         return _in_units(self._tree.root.guarantee)
 

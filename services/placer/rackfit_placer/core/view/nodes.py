@@ -57,6 +57,9 @@ class FleetView:
     def rows(self) -> list[NodeRow]:
         return [self._row(self._nodes[name]) for name in self.names()]
 
+    def row(self, name: str) -> NodeRow:
+        return self._row(self._nodes[name])
+
     def capacity(self, name: str) -> tuple[int, int]:
         """CPUs and cards, in thousandths. A node that is not there has none."""
         node = self._nodes.get(name)

@@ -22,6 +22,7 @@ from rackfit_placer.core.view.clearings import Clearing, Clearings, may_move
 from rackfit_placer.core.view.estimates import Estimates, estimate_starts
 from rackfit_placer.core.view.nodes import FleetView
 from rackfit_placer.core.view.obstacles import Obstacles
+from rackfit_placer.core.view.relations import RelationsView
 from rackfit_placer.core.view.usage import QuotaView
 from rackfit_proto import scheduler_pb2 as wire
 from rackfit_proto.arrays import element_names
@@ -60,6 +61,7 @@ class View:
         self.fleet = FleetView(placer.pool)
         self.quota = QuotaView(placer.pool)
         self.accounts = AccountsView(placer.pool)
+        self.relations = RelationsView(placer.pool)
 
     @property
     def now_ns(self) -> int:
