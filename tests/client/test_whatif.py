@@ -121,6 +121,27 @@ def test_a_victim_that_is_spared_takes_the_duration_of_its_last_attempt(figures)
     assert both(found["total"], "card_utilisation") == (1, 32 / 80)
 
 
+@pytest.mark.parametrize("hours", [0, 0.5], ids=["before-any-ran", "while-one-runs"])
+def test_a_task_that_never_runs_gains_nothing_by_not_being_stopped(run, figures, hours):
+    rules = [modify_qos("vision", preempt_mode=2), modify_qos("speech", preempt_list=["vision"])]
+    stopped = at(1, finish={"task": "b", "result": "STOPPED"})
+    again = [at(2, started={"task": "b"}), at(5, finish={"task": "b"})]
+    jobs = [rules, job("b", 8, 0, 0), job("c", 8, 1, None, 2, qos="speech"), [stopped, *again]]
+    jobs = [list(each) for each in (*jobs, job("d", 8, 5, timeLimitSeconds=HOUR), [at(8, tick={})])]
+    change = [at(hours, removeNode={"name": "n1"}) if hours else Event(removeNode={"name": "n1"})]
+    found = figures(jobs, change)
+
+    assert (both(found["b"], "preempted"), both(found["d"], "timed_out")) == ((1, 0), (1, 0))
+    assert {row["verdict"] for row in (found["total"], *found["qos"], *found["users"])} == {"loses"}
+    assert "fewer" not in run(jobs, change).stdout
+
+
+def test_a_task_that_only_now_runs_loses_nothing_by_timing_out(figures):
+    jobs = [job("wide", 16, 0, timeLimitSeconds=HOUR), [at(3, tick={})]]
+    found = figures(jobs, [Event(node=node("n2", 64, cards=[card()] * 16))])
+    assert (both(found["wide"], "timed_out"), found["wide"]["verdict"]) == ((0, 1), "gains")
+
+
 def test_a_cancel_moves_with_a_task_that_ran_and_stays_for_one_that_waited(figures):
     jobs = [
         job("a", 8, 0, 0, 2),

@@ -4,6 +4,7 @@ import statistics
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
+from itertools import starmap
 from operator import attrgetter
 from typing import Any, Final
 
@@ -18,6 +19,8 @@ FORMAT: Final = 1
 GAINS, LOSES, MIXED, SAME = "gains", "loses", "mixed", "same"
 _HOUR_NS: Final = 3600 * SECOND_NS
 _BUCKETS: Final = 240
+_STUCK: Final = State.QUEUED, State.REJECTED
+_UNSENT: Final = Life("", "", "", "")
 
 
 @dataclass(frozen=True)
@@ -128,16 +131,40 @@ def _row(name: str, before: Tally, after: Tally, lives: Sequence[Life]) -> Row:
     added_ns = sum(
         b.waited_ns - a.waited_ns for a, b in pairs if State.REJECTED not in (a.state, b.state)
     )
-    worse = (
-        added_ns,
-        new.rejected - old.rejected,
-        new.preempted - old.preempted,
-        new.timed_out - old.timed_out,
-        # A task that is no longer rejected may well wait, and that is no loss.
-        new.still_waiting + new.rejected - old.still_waiting - old.rejected,
-    )
+    # A task that only the change submits can only add to what goes badly.
+    added = ((_UNSENT, life) for life in lives if life.key not in before.lives)
+    worse = [sum(each) for each in zip(*starmap(_harms, [*pairs, *added]), strict=True)] or [0]
     verdict = [[SAME, GAINS], [LOSES, MIXED]][max(worse) > 0][min(worse) < 0]
     return Row(name, old, new, added_ns / SECOND_NS, verdict)
+
+
+def _harms(old: Life, new: Life) -> Sequence[int]:
+    """How much worse one task fares with the change, by each measure."""
+    (was_rejected, was_stuck), (rejected, stuck) = (
+        (life.state == State.REJECTED, life.state in _STUCK) for life in (old, new)
+    )
+    harms = (
+        (new.waited_ns - old.waited_ns) * (old is not _UNSENT and not (was_rejected or rejected)),
+        rejected - was_rejected,
+        new.preempted - old.preempted,
+        (new.state == State.TIMEOUT) - (old.state == State.TIMEOUT),
+        # A task that is no longer rejected may well wait, and that is no loss.
+        stuck - was_stuck,
+    )
+    # One that does not get to run is not preempted and does not time out, and that is no gain.
+    if _is_starved(new, beside=old):
+        return *(max(harm, 0) for harm in harms), 1
+    if _is_starved(old, beside=new):
+        return *(min(harm, 0) for harm in harms), -1
+    return *harms, 0
+
+
+def _is_starved(life: Life, beside: Life) -> bool:
+    """Whether it got no nodes, or was left waiting, where in the other replay it got further."""
+    if not beside.nodes:
+        return False
+    ran_less = life.cpu_ns + life.card_ns < beside.cpu_ns + beside.card_ns
+    return not life.nodes or (life.state in _STUCK and (ran_less or beside.state not in _STUCK))
 
 
 def _figures(tally: Tally, lives: Sequence[Life]) -> Figures:

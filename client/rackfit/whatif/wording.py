@@ -96,16 +96,24 @@ def verdicts(found: Comparison) -> list[tuple[str, str]]:
 
 
 def _effect(row: Row, noun: str) -> str:
+    """A figure that moves against the verdict is left out, since it did not count."""
+
+    def counts(added: float) -> bool:
+        return bool(added) and (row.verdict == MIXED or (added > 0) == (row.verdict == LOSES))
+
     parts = []
-    if row.added_wait_s:
+    if counts(row.added_wait_s):
         each_s = periods.length_text(abs(row.added_wait_s) / row.before.tasks)
         parts.append(f"{each_s} {'more' if row.added_wait_s > 0 else 'less'} wait a task")
     for field in "rejected", "preempted", "timed_out", "still_waiting":
-        if added := getattr(row.after, field) - getattr(row.before, field):
+        if counts(added := getattr(row.after, field) - getattr(row.before, field)):
             parts.append(
                 f"{abs(added)} {'more' if added > 0 else 'fewer'} {field.replace('_', ' ')}"
             )
-    return f"{name_of(row, noun)} ({', '.join(parts)})"
+    otherwise = {GAINS: "more gets to run", LOSES: "less gets to run"}.get(
+        row.verdict, "others run"
+    )
+    return f"{name_of(row, noun)} ({', '.join(parts) or otherwise})"
 
 
 def caveat(found: Comparison) -> str:
