@@ -1,4 +1,4 @@
-"""How the web page's times grow from a small pool to a large one, in real Chromium.
+"""How long the console takes on an empty pool and on a large one, in real Chromium.
 
 Each time runs from the action to the result being on the page.
 """
@@ -8,22 +8,28 @@ import random
 import statistics
 import tempfile
 import time
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
-from playwright.sync_api import expect
+import psutil
+from playwright.sync_api import sync_playwright
 
 import rackfit
 from harness import workloads
-from harness.browser import browser_page, web
+from harness.browser import DESKTOP, launch, wait_for_copy, web
 from harness.processes import serving, up
 
-SIZES = {"small": (120, 2400), "large": (5000, 100_000)}
+SIZES = {"empty": (0, 0), "large": (5000, 100_000)}
 TEAMS = "vision", "speech", "search", "robotics", "biology"
 ROUNDS = 5
+RACK_NODES = 20
 
 
 def fill(client, pool, node_count, task_count):
     nodes, tasks = workloads.generated(node_count, task_count)
+    for number, node in enumerate(nodes):
+        node.labels["rack"] = str(number // RACK_NODES)
     client.report_nodes(*nodes)
     for number, team in enumerate(TEAMS, 1):
         cards = f"gres/gpu={node_count * number // 2}"
@@ -35,55 +41,77 @@ def fill(client, pool, node_count, task_count):
     client.submit_many(tasks)
 
 
-def measure(page, url, client, task_count):
-    def timed(action, selector, text):
-        began = time.perf_counter()
-        action()
-        shown = "([selector, text]) => document.querySelector(selector)?.textContent.includes(text)"
-        page.wait_for_function(shown, arg=[selector, text], timeout=300_000)
-        return time.perf_counter() - began
+def timed(page, action, texts):
+    shown = """(texts) => !document.querySelector("[aria-busy=true]") && Object.entries(texts)
+      .every(([selector, text]) => document.querySelector(selector)?.textContent.includes(text))"""
+    began = time.perf_counter()
+    action()
+    page.wait_for_function(shown, arg=texts, timeout=300_000)
+    return time.perf_counter() - began
 
-    search, times = page.locator("#task-search"), {}
-    yield "first visit", timed(lambda: page.goto(url), "#status", "Live")
-    for number in range(task_count - ROUNDS, task_count):
+
+def visit(browser, url):
+    """From a browser that has nothing cached. Gives its page, too."""
+    page = browser.new_page(viewport=DESKTOP)
+    return timed(page, lambda: page.goto(url), {"#status": "Live", "#totals": "Nodes"}), page
+
+
+def steps(browser, server, client, task_count):
+    """Pairs of a step and its seconds. Only the first visit finds the server unvisited."""
+    for number in range(ROUNDS):
+        seconds, page = visit(browser, server.url)
+        yield "a later visit" if number else "the first visit", seconds
+        page.close()
+    for number in range(task_count - ROUNDS, task_count) if task_count else ():
         name = f"task-{number}"
-        steps = {
-            "later visit": (page.reload, "#status", "Live"),
-            "key on the map": (lambda: page.press("#map", "End"), "#node", "ready"),
-            "search": (lambda n=name: search.fill(n), "#tasks button", name),
-            "why": (lambda n=name: page.get_by_title(n).first.click(), "#why-text", " is "),
-            "change shown": (
-                lambda: client.cancel(page.text_content("#why-title")),
-                "#why-text",
-                "CANCELLED",
-            ),
-        }
-        for step, details in steps.items():
-            times.setdefault(step, []).append(timed(*details))
-    yield from ((step, statistics.median(each)) for step, each in times.items())
+        client.cancel(f"task-{number - ROUNDS}")
+        seconds, page = visit(browser, server.url)
+        yield "a visit just after a change", seconds
+        search, link = page.locator("#task-search"), page.locator("#tasks a").first
+        yield "a search", timed(page, partial(search.fill, name), {"#tasks a": name})
+        yield "a task's page, with why", timed(page, link.click, {"#why": "rules it out"})
+        yield "a cancel shows", timed(page, partial(client.cancel, name), {"#summary": "CANCELLED"})
+        page.close()
+
+
+def visits(bootstrap, folder, pictures):
+    results = {}
+    for pool, size in SIZES.items():
+        with ExitStack() as stack:
+            stack.enter_context(serving("placer", bootstrap, folder, "--pool", pool))
+            client = stack.enter_context(rackfit.Client(pool, bootstrap=bootstrap, timeout=300))
+            fill(client, pool, *size)
+            began = time.perf_counter()
+            server = stack.enter_context(web(bootstrap, pool, folder))
+            wait_for_copy(server)
+            times = {"the server's start": [time.perf_counter() - began]}
+            browser = stack.enter_context(
+                launch(stack.enter_context(sync_playwright()), "chromium")
+            )
+            browser.new_page().goto(f"{server.url}/healthz")  # The browser's own start is not ours.
+            for step, seconds in steps(browser, server, client, size[1]):
+                times.setdefault(step, []).append(seconds)
+            results[pool] = {step: statistics.median(each) for step, each in times.items()}
+            if pictures:
+                visit(browser, server.url)[1].screenshot(path=pictures / f"{pool}.png")
+            memory = psutil.Process(server.process.pid).memory_info().rss
+            print(f"{pool}: the server holds {memory >> 20} MiB")
+    empty, large = results.values()
+    for step, seconds in large.items():
+        print(
+            f"{step:>28}: {seconds:6.2f} s",
+            *[f"({empty.get(step, 0):.2f} s empty)"] * (step in empty),
+        )
+    print(f"first over later: {large['the first visit'] / large['a later visit']:.2f}")
+    print(f"later over empty: {large['a later visit'] / empty['a later visit']:.2f}")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--pictures", type=Path, help="a folder for a screenshot of each pool")
-    pictures, results = parser.parse_args().pictures, {}
+    pictures = parser.parse_args().pictures
     with tempfile.TemporaryDirectory() as scratch, up(scratch) as (_, bootstrap, _):
-        for pool, size in SIZES.items():
-            with (
-                serving("placer", bootstrap, Path(scratch), "--pool", pool),
-                rackfit.Client(pool, bootstrap=bootstrap, timeout=300) as client,
-                web(bootstrap, pool, Path(scratch)) as url,
-                browser_page() as page,
-            ):
-                fill(client, pool, *size)
-                results[pool] = dict(measure(page, url, client, size[1]))
-                if pictures:
-                    page.reload()
-                    expect(page.locator("#status")).to_have_text("Live")
-                    page.screenshot(path=pictures / f"{pool}.png")
-    for step, small in results["small"].items():
-        large = results["large"][step]
-        print(f"{step:>15}: {small:6.2f} s small, {large:6.2f} s large, {large / small:5.1f} times")
+        visits(bootstrap, Path(scratch), pictures)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Real Chromium, and `rackfit web` as a process."""
+"""Real Chromium and Firefox, and `rackfit web` as a process."""
 
 import asyncio
 import os
@@ -6,34 +6,45 @@ import re
 import shutil
 from contextlib import contextmanager
 
-from playwright.sync_api import sync_playwright
+import httpx
 
-from harness.processes import RACKFIT
+from harness.processes import RACKFIT, until
 from harness.tools import lacks
 from rackfit.local.child import Child
 from rackfit.local.stack import wait_until_ready
 
-_NAMES = "chromium", "chromium-browser", "google-chrome"
+DESKTOP, PHONE = {"width": 1280, "height": 800}, {"width": 390, "height": 844}
 _OFFLINE = "--disable-background-networking", "--disable-component-update", "--disable-quic"
 
 
-@contextmanager
-def browser_page(**options):
-    """While it is open, this thread cannot call `asyncio.run`."""
-    path = next(filter(None, map(shutil.which, _NAMES)), None) or lacks("Chromium")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=path, args=_OFFLINE)
-        yield browser.new_page(**{"viewport": {"width": 1280, "height": 800}, **options})
-        browser.close()
+def _find(*names):
+    return next(filter(None, map(shutil.which, names)), None) or lacks(names[0])
+
+
+def launch(playwright, name):
+    """The browser that the machine has. While Playwright is open, `asyncio.run` cannot be used."""
+    if name == "firefox":  # This channel drives a stock Firefox, through WebDriver BiDi.
+        path = _find("firefox", "firefox-esr")
+        return playwright.firefox.launch(channel="moz-firefox", executable_path=path)
+    path = _find("chromium", "chromium-browser", "google-chrome")
+    return playwright.chromium.launch(executable_path=path, args=[*_OFFLINE, "--disable-gpu"])
 
 
 @contextmanager
-def web(bootstrap, pool, folder):
-    """Gives the page's URL."""
-    flags = f"--config={os.devnull}", f"--bootstrap={bootstrap}", f"--pool={pool}", "--listen=0"
-    server = Child("page", [*RACKFIT, "web", *flags], folder / "web.log")
+def web(bootstrap, pool, folder, *flags):
+    """Gives the process, with its `url`."""
+    where = f"--config={os.devnull}", f"--bootstrap={bootstrap}", f"--pool={pool}", "--listen=0"
+    server = Child("page", [*RACKFIT, "web", *where, *flags], folder / "web.log")
     try:
         asyncio.run(asyncio.wait_for(wait_until_ready(server), 60))
-        yield re.search(r"http://[\d.:]+", server.output())[0]
+        server.url = re.search(r"http://[\d.:]+", server.output())[0]
+        yield server
     finally:
         assert server.stop() == 0, server.output()
+        assert '"level": "error"' not in server.output(), server.output()
+
+
+def wait_for_copy(server):
+    """The route that it asks does not look at the pool, so it prepares nothing for a visitor."""
+    with httpx.Client(base_url=server.url, trust_env=False, timeout=60) as http:
+        until(lambda: "edition" in http.get("data/pulse").json())

@@ -14,6 +14,8 @@ from rackfit.cli.errors import Status
 from rackfit.client import Connection
 from rackfit.specs import TaskFields
 from rackfit.views.tasks import TaskRow
+from rackfit.web.api import models
+from rackfit.web.app import make_api
 from rackfit_placer.core.view import NodeRow
 
 
@@ -53,4 +55,11 @@ def surface() -> list[str]:
         lines += (f"{name} {f}" for each in flags(command) for f in each.opts + each.secondary_opts)
     for name, row in ("queue", TaskRow), ("nodes", NodeRow):
         lines += (f"rackfit {name} --json .{field}" for field in row._fields)
+    for path, methods in make_api().openapi()["paths"].items():
+        for method, route in methods.items():
+            lines.append(name := f"{method.upper()} {path}")
+            lines += (f"{name} {each['name']}" for each in route.get("parameters", ()))
+    for model in vars(models).values():
+        if inspect.isclass(model) and model.__module__ == models.__name__:
+            lines += (f"HTTP {model.__name__}.{field}" for field in model.model_fields)
     return sorted(lines)

@@ -1,6 +1,7 @@
 """The asyncio client."""
 
 import asyncio
+import copy
 import logging
 import os
 from collections import defaultdict, deque
@@ -108,6 +109,13 @@ class AsyncClient:
         self._sender = Sender(cluster, self._pool, timeout, login)
         self._feed = ReplyFeed(cluster, self._pool.replies)
         self._outputs = Outputs(cluster, self._pool, self._sender)
+
+    def _on_behalf_of(self, token: str | None) -> Self:
+        """For a server, whose callers share its connections. Only the server closes them."""
+        other = copy.copy(self)
+        other._outputs = copy.copy(self._outputs)
+        other._sender = other._outputs.sender = self._sender.on_behalf_of(token)
+        return other
 
     async def __aenter__(self) -> Self:
         await self._sender.__aenter__()

@@ -103,10 +103,12 @@ def follow(page, environment, folder):
                 output = subprocess.run(shell, check=True, **where).stdout
             assert_printed(shown, output)
         get = urllib.request.build_opener(urllib.request.ProxyHandler({})).open
-        assert b"<canvas>" in get(f"http://127.0.0.1:{web_port}/").read()
-        return [
-            row["task"] for row in json.load(get(f"http://127.0.0.1:{web_port}/data/tasks"))["rows"]
-        ]
+        url, static = f"http://127.0.0.1:{web_port}", ROOT / "client/rackfit/web/static"
+        assert get(f"{url}/").read() == (static / "index.html").read_bytes()
+        for file in (each for each in static.rglob("*") if each.is_file()):
+            assert get(f"{url}/static/{file.relative_to(static)}").read() == file.read_bytes()
+        assert "/api/v1/tasks" in json.load(get(f"{url}/api/openapi.json"))["paths"]
+        return [task["task"] for task in json.load(get(f"{url}/api/v1/tasks"))["items"]]
 
 
 @pytest.mark.parametrize("compiler", sized([True], [True, False]))

@@ -34,6 +34,7 @@ from rackfit.cli import (
     services,
     submit,
     topology,
+    web,
     whatif,
     why,
 )
@@ -94,7 +95,7 @@ GROUPS: Final[dict[str, dict[str, tuple[Any, *tuple[str, ...]]]]] = {
         "topology set": (topology.set_levels, "topology set block rack"),
         "defrag": (defrag.defrag, "defrag", "defrag big-run --apply"),
         "top": (looking.top, "top", "top --once --json"),
-        "web": (looking.web, "web --listen 8080 --pool gpu"),
+        "web": (web.web, "web --listen 8080 --pool gpu", "web --allow-writes"),
         "cordon": (node_controls.cordon, "cordon big-1", "cordon 'h100-[01-04]'"),
         "drain": (node_controls.drain, "drain big-1 big-2", "drain rack=a --reason 'bad switch'"),
         "uncordon": (node_controls.uncordon, "uncordon big-1", "uncordon drained"),

@@ -1,11 +1,9 @@
 """The commands that only look. They read stored state, so they work while a service is down."""
 
-import contextlib
 import enum
 import json
 import time
 from collections.abc import Iterable
-from datetime import date, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -13,7 +11,6 @@ import typer
 
 from rackfit.cli.errors import Status, with_kafka
 from rackfit.cli.options import NODE_WORDS, AsJson, PoolName, duration, option, with_cluster
-from rackfit.plumbing import periods
 from rackfit.plumbing.terminal import notice, print_table, show
 from rackfit_proto.errors import InvalidInputError, RackfitError
 
@@ -124,36 +121,6 @@ def top(
 
 
 @with_cluster
-def web(
-    cluster: "Cluster",
-    listen: Annotated[
-        str, option("--listen", "The host is 127.0.0.1 unless given.", metavar="[HOST:]PORT")
-    ] = "28080",
-    allowed_hosts: Annotated[
-        list[str] | None,
-        option("--allowed-host", "Answer to this name and localhost alone.", metavar="NAME"),
-    ] = None,
-    pool: PoolName = "default",
-) -> None:
-    """Serve a read-only page of the fleet, the quotas and the queue. It asks for no login."""
-    import structlog
-
-    from rackfit.web import server
-    from rackfit_bus.logs import configure_logs
-    from rackfit_bus.serving.process import stop_on_signal
-
-    async def run() -> None:
-        stop, topics = stop_on_signal(), cluster.pool(pool)
-        listener = server.listen(listen)
-        async with server.serve_page(cluster, topics, listener, allowed_hosts or ()) as url:
-            structlog.get_logger().info("ready", url=url)
-            await stop.wait()
-
-    configure_logs("info", service="web", pool=pool)
-    with_kafka(cluster, run())
-
-
-@with_cluster
 def doctor(
     cluster: "Cluster",
     pool: PoolName = "default",
@@ -206,15 +173,10 @@ def usage(
     from rackfit.views import usage_report
     from rackfit_qos.core import ledger
 
-    dimensions = list(dict.fromkeys(name.strip() for name in by.lower().split(",")))
-    if not set(dimensions) <= set(ledger.DIMENSIONS):
-        raise InvalidInputError(f"--by takes any of {','.join(ledger.DIMENSIONS)}.")
+    dimensions = usage_report.dimensions_in("--by", by)
     if as_json and as_csv:
         raise InvalidInputError("Give --json or --csv, not both.")
-    first = ((_day("--since", since) if since else date.min) - usage_report.EPOCH).days
-    last = ((_day("--until", until) if until else date.max) - usage_report.EPOCH).days
-    if first > last:
-        raise InvalidInputError("--since is after --until.")
+    days = usage_report.days_between(since, until)
 
     if log:
         from rackfit.formats.eventlog import read_log
@@ -235,31 +197,15 @@ def usage(
         accounts = with_kafka(cluster, read_accounts(cluster)) if needs_tree else []
 
     tree = ledger.AccountTree(accounts)
-    chosen = [
-        entry
-        for entry in entries
-        if pool in (None, entry.pool)
-        and user in (None, entry.user)
-        and (qos or entry.qos).lower() == entry.qos
-        and (not account or account.lower() in tree.path_of(entry))
-    ]
-    days = range(first, last + 1)
-    totals = own = ledger.summarise(chosen, dimensions, days, now_ns)
-    if roll_up and "account" in dimensions:
-        totals = ledger.summarise(tree.rolled_up(chosen, account.lower()), dimensions, days, now_ns)
+    question = usage_report.Question(dimensions, days, pool, qos, user, account)
+    totals = question.totals(entries, tree, now_ns, roll_up=roll_up)
     if as_json:
         usage_report.print_usage_json(dimensions, totals)
     elif as_csv:
         usage_report.print_usage_csv(dimensions, totals)
     else:
+        own = question.totals(entries, tree, now_ns, roll_up=False)
         usage_report.print_usage_table(dimensions, totals, own)
-
-
-def _day(flag: str, text: str) -> date:
-    """The ledger counts in UTC days, so a moment stands for the whole day that it falls on."""
-    with contextlib.suppress(ValueError):
-        return datetime.strptime(text, "%Y-%m-%d").date()
-    return periods.as_datetime(periods.moment_ns(flag, text, time.time_ns())).date()
 
 
 def view_of(cluster: "Cluster", name: str) -> "View":

@@ -19,6 +19,7 @@ from rackfit.cli.options import (
     with_pool_options,
 )
 from rackfit.cli.trust import TrustOptions, with_trust
+from rackfit.cli.web import AllowWrites, ClientId
 from rackfit_proto import Settings
 
 if TYPE_CHECKING:
@@ -83,6 +84,8 @@ def up(
         int | None, option("--web-port", "The page's; 28080 if that is free.", min=0, max=65535)
     ] = None,
     broker_only: Annotated[bool, option("--broker-only", "Start neither service.")] = False,
+    allow_writes: AllowWrites = False,
+    client_id: ClientId = "rackfit",
     keep_history: KeepHistory = None,
     pool: PoolName = "default",
 ) -> None:
@@ -92,6 +95,7 @@ def up(
 
     from rackfit.local.keys import own_key
     from rackfit.local.stack import Ports, Services, run_stack
+    from rackfit.web.options import WebOptions
     from rackfit_bus.topics import DEFAULT_PREFIX, PoolTopics
 
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
@@ -103,7 +107,9 @@ def up(
             trust = dataclasses.replace(trust, identity_key=[public])
         placer = [f"--pool={pool}", *flags_of(options), *flags_of(trust)]
         qos = [*flags_of(trust), *[f"--keep-history={keep_history}"] * bool(keep_history)]
-        services = Services(placer, qos, settings, trust.verifier(), advice)
+        audience = trust.identity_audience or WebOptions.audience
+        web = WebOptions((), allow_writes, trust.identity_issuer, audience, client_id)
+        services = Services(placer, qos, settings, trust.verifier(), advice, web)
     asyncio.run(run_stack(folder, Ports(port, grpc_port, web_port), topics, services))
 
 

@@ -38,12 +38,12 @@ async def with_forgotten(
     unknown = {reply.task for reply in replies if reply.state == State.UNKNOWN}
     found = await latest_attempts(cluster, pool, unknown) if unknown else {}
     return [
-        _as_reply(last) if (last := found.get(reply.task)) and last.state in ENDED else reply
+        as_reply(last) if (last := found.get(reply.task)) and last.state in ENDED else reply
         for reply in replies
     ]
 
 
-def _as_reply(last: Attempt) -> ServerReply:
+def as_reply(last: Attempt) -> ServerReply:
     return ServerReply(
         task=last.task,
         state=last.state,

@@ -23,7 +23,7 @@ def current_token(cluster: Cluster) -> str | None:
     It may wait for an issuer, so call it in a thread.
     """
     if cluster.token and not cluster.token_file:
-        return _checked(cluster.token, "The token that was given")
+        return checked_token(cluster.token, "The token that was given")
     path = cluster.token_file or login_token_file()
     if not cluster.token_file and not path.exists():
         return None
@@ -31,10 +31,11 @@ def current_token(cluster: Cluster) -> str | None:
 
     renew_if_due(path)
     with closing(numbered_lines(path)) as lines:
-        return _checked("\n".join(line for _, line in islice(lines, 2)), f"The token in {path}")
+        text = "\n".join(line for _, line in islice(lines, 2))
+    return checked_token(text, f"The token in {path}")
 
 
-def _checked(text: str, source: str) -> str:
+def checked_token(text: str, source: str) -> str:
     """No error quotes it."""
     if len(text) > MAX_TOKEN_BYTES:
         raise InvalidInputError(f"{source} is longer than the limit of {MAX_TOKEN_BYTES} bytes.")

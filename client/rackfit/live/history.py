@@ -6,7 +6,7 @@ import time
 from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing
 from datetime import datetime
-from typing import Final, TypedDict
+from typing import Final, NamedTuple, TypedDict
 
 from rackfit.plumbing import periods
 from rackfit_bus.kafka.clients import Cluster
@@ -33,9 +33,24 @@ class HistoryFilters(TypedDict, total=False):
     until: str | datetime | None
 
 
+class Search(NamedTuple):
+    matches: Callable[[Attempt], bool]
+    since_ns: int = 0
+    name: str | None = None  # One that every match has. It narrows the search before any parsing.
+
+
 async def search_history(
     cluster: Cluster, pool: str, filters: HistoryFilters
 ) -> AsyncGenerator[Attempt, None]:
+    accounts = await read_accounts(cluster) if filters.get("account") else []
+    matches, since_ns, name = search_for(filters, AccountTree(accounts))
+    async with aclosing(read_history(cluster, pool, since_ns, name)) as attempts:
+        async for attempt in attempts:
+            if matches(attempt):
+                yield attempt
+
+
+def search_for(filters: HistoryFilters, tree: AccountTree) -> Search:
     for unknown in filters.keys() - HistoryFilters.__annotations__.keys():
         raise InvalidInputError(f"The history has no filter {quoted(unknown)}.")
     since_ns = _moment("--since", filters.get("since"))
@@ -50,7 +65,7 @@ async def search_history(
         tests.append(lambda each: (to_ns(each.queued) or to_ns(each.placed)) <= until_ns)
     if states := _states(filters.get("states")):
         tests.append(lambda each: each.state in states)
-    names = []  # Any one of these narrows the search before a record is parsed.
+    names = []
     if words := _listed(filters.get("tasks")):
         pattern = re.compile(
             "|".join([*map(fnmatch.translate, words), *(rf"{re.escape(w)}\Z" for w in words)])
@@ -66,12 +81,8 @@ async def search_history(
         tests.append(lambda each: each.qos == qos)
         names.append(qos)
     if account := (filters.get("account") or "").lower():
-        tree = AccountTree(await read_accounts(cluster))
         tests.append(lambda each: account in tree.path_of(each))
-    async with aclosing(read_history(cluster, pool, since_ns or 0, *names[:1])) as attempts:
-        async for attempt in attempts:
-            if all(test(attempt) for test in tests):
-                yield attempt
+    return Search(lambda each: all(test(each) for test in tests), since_ns or 0, *names[:1])
 
 
 def _listed(given: str | Sequence[str] | None) -> list[str]:

@@ -16,7 +16,7 @@ from rackfit.plumbing.files import write_privately
 from rackfit_proto.errors import InvalidInputError, RackfitError, quoted
 
 FORMAT: Final = 1
-_DEVICE_GRANT: Final = "urn:ietf:params:oauth:grant-type:device_code"
+DEVICE_GRANT: Final = "urn:ietf:params:oauth:grant-type:device_code"
 _SLOW_DOWN_S: Final = 5
 _RENEW_EARLY_S: Final = 60
 _RETRY_S: Final = 10
@@ -31,7 +31,7 @@ class _Session(pydantic.BaseModel):
     renew_at_s: float = 0
 
 
-class _Invitation(pydantic.BaseModel):
+class Invitation(pydantic.BaseModel):
     device_code: str
     user_code: str
     verification_uri: str = pydantic.Field(
@@ -43,26 +43,32 @@ class _Invitation(pydantic.BaseModel):
     interval: float = pydantic.Field(5, ge=0, le=3600)
 
 
+def invite(issuer: str, client_id: str, scope: str) -> tuple[Invitation, str]:
+    """The flow's first step. Also gives the address at which to ask for the token."""
+    from rackfit_bus.identity import oidc
+
+    described = oidc.discover(issuer, "device_authorization_endpoint", "token_endpoint")
+    asking = {"client_id": client_id, "scope": scope}
+    answer = accepted(oidc.ask(described["device_authorization_endpoint"], asking))
+    try:
+        return Invitation.model_validate(answer), str(described["token_endpoint"])
+    except pydantic.ValidationError as error:
+        raise oidc.IssuerError(
+            f"The issuer gave no usable {error.errors()[0]['loc'][0]}."
+        ) from None
+
+
 def log_in(
     issuer: str, client_id: str, scope: str, audience: str, path: Path, tell: Callable[[str], None]
 ) -> str:
     """Waits until the user has agreed, in any browser. Gives the token."""
     from rackfit_bus.identity import oidc
 
-    described = oidc.discover(issuer, "device_authorization_endpoint", "token_endpoint")
-    asking = {"client_id": client_id, "scope": scope}
-    answer = _accepted(oidc.ask(described["device_authorization_endpoint"], asking))
-    try:
-        invitation = _Invitation.model_validate(answer)
-    except pydantic.ValidationError as error:
-        raise oidc.IssuerError(
-            f"The issuer gave no usable {error.errors()[0]['loc'][0]}."
-        ) from None
+    invitation, endpoint = invite(issuer, client_id, scope)
     tell(f"Open {invitation.verification_uri} and give the code {invitation.user_code}")
-    endpoint = str(described["token_endpoint"])
     session = _Session(token_endpoint=endpoint, client_id=client_id, audience=audience)
     polling = {
-        "grant_type": _DEVICE_GRANT,
+        "grant_type": DEVICE_GRANT,
         "device_code": invitation.device_code,
         "client_id": client_id,
     }
@@ -78,7 +84,7 @@ def log_in(
         if answer.get("error") == "slow_down":
             pause_s += _SLOW_DOWN_S
         elif answer.get("error") != "authorization_pending":
-            return _keep(path, session, _accepted(answer))
+            return _keep(path, session, accepted(answer))
     raise RackfitError(f"The code ran out before it was given. Try again.{trouble}")
 
 
@@ -106,7 +112,7 @@ def renew_if_due(path: Path) -> None:
             asking = {"grant_type": "refresh_token", "refresh_token": session.refresh_token}
             try:
                 answer = oidc.ask(session.token_endpoint, asking | {"client_id": session.client_id})
-                _keep(path, session, _accepted(answer))
+                _keep(path, session, accepted(answer))
             except RackfitError:
                 session.renew_at_s = time.time() + _RETRY_S
                 write_privately(_session_file(path), session.model_dump_json())
@@ -125,29 +131,36 @@ def _due_session(path: Path) -> _Session | None:
     return session if usable and session.renew_at_s <= time.time() else None
 
 
-def _accepted(answer: Mapping[str, Any]) -> Mapping[str, Any]:
+def accepted(answer: Mapping[str, Any]) -> Mapping[str, Any]:
     if error := answer.get("error"):
         told = (quoted(str(each)) for each in (error, answer.get("error_description")) if each)
         raise RackfitError(f"The issuer refused: {', '.join(told)}.")
     return answer
 
 
-def _keep(path: Path, session: _Session, answer: Mapping[str, Any]) -> str:
-    """Some issuers' access tokens are for their own use. The ID token is then the one for us."""
+def token_in(answer: Mapping[str, Any], audience: str) -> tuple[str, float]:
+    """The token, and when to renew it.
+
+    Some issuers' access tokens are for their own use. The ID token is then the one for us.
+    """
     from rackfit_bus.identity.claims import BadTokenError, is_for, unverified
 
     for token in str(answer.get("access_token")), str(answer.get("id_token")):
         with suppress(BadTokenError):
             claims = unverified(token)
-            if is_for(claims, session.audience) and isinstance(claims.get("exp"), int | float):
+            if is_for(claims, audience) and isinstance(claims.get("exp"), int | float):
                 break
     else:
         raise RackfitError(
-            f"The issuer gave no JWT for the audience {quoted(session.audience)}. Have it add that "
+            f"The issuer gave no JWT for the audience {quoted(audience)}. Have it add that "
             "audience for this client, or give the pool's own with --audience."
         )
     left_s = claims["exp"] - time.time()
-    session.renew_at_s = claims["exp"] - min(_RENEW_EARLY_S, left_s / 2)
+    return token, claims["exp"] - min(_RENEW_EARLY_S, left_s / 2)
+
+
+def _keep(path: Path, session: _Session, answer: Mapping[str, Any]) -> str:
+    token, session.renew_at_s = token_in(answer, session.audience)
     session.refresh_token = str(answer.get("refresh_token") or session.refresh_token)
     write_privately(path, f"{token}\n")
     write_privately(_session_file(path), session.model_dump_json())

@@ -83,6 +83,11 @@ def is_refusal(error: Exception) -> bool:
     return isinstance(error, KAFKA_REFUSALS)
 
 
+def told_of(cluster: Cluster, error: Exception) -> Exception:
+    """A failure of Kafka's gets its advice. Any other stays as it is."""
+    return cluster.explained(error) if isinstance(error, KAFKA_FAILURES) else error
+
+
 async def patiently(cluster: Cluster, attempt: Callable[[], Awaitable[T]]) -> T:
     """Tries until Kafka is back. A refusal would only come again, so it is raised."""
     while True:
@@ -107,6 +112,13 @@ class Sender:
         self._timeout_s = timeout_s
         self._callers: dict[Topic, tuple[Caller, AsyncExitStack]] = {}
         self._opening = asyncio.Lock()
+        self._token: Callable[[], str | None] = lambda: current_token(cluster)
+
+    def on_behalf_of(self, token: str | None) -> "Sender":
+        """It shares this one's connections, and sends that token or none, but never our own."""
+        other = copy.copy(self)
+        other._token = lambda: token
+        return other
 
     async def __aenter__(self) -> "Sender":
         try:
@@ -252,7 +264,7 @@ class Sender:
 
     async def _proof(self) -> Headers:
         async with self._opening:  # So that calls keep their order.
-            return bearer(await asyncio.to_thread(current_token, self._cluster))
+            return bearer(await asyncio.to_thread(self._token))
 
     def _in_my_name(self, event: Event, record: Outgoing, proof: Headers) -> Outgoing:
         if self._user and event.HasField("submit") and not event.submit.spec.task.user:

@@ -13,6 +13,7 @@ from rackfit.local.broker import HOST, Broker, free_port
 from rackfit.local.child import Child
 from rackfit.plumbing.folder_lock import lock_folder
 from rackfit.plumbing.terminal import say
+from rackfit.web.options import WebOptions
 from rackfit.web.server import listen, serve_page
 from rackfit_bus.deciding.senders import Verifying
 from rackfit_bus.leading.phases import Phase
@@ -44,6 +45,7 @@ class Services(NamedTuple):
     settings: Settings
     verifier: Verifying | None
     advice: Sequence[str]  # Printed once all is ready.
+    web: WebOptions
 
 
 def start_service(role: str, bootstrap: str, log: Path, flags: Sequence[str] = ()) -> Child:
@@ -96,8 +98,8 @@ async def run_stack(
             print(
                 f"rackfit is ready: {addresses}. Logs are in {folder}; Ctrl-C stops it.", flush=True
             )
-            if page:
-                url = await stack.enter_async_context(serve_page(cluster, pool, page))
+            if page and chosen:
+                url = await stack.enter_async_context(serve_page(cluster, pool, page, chosen.web))
                 print(f"The page is at {url}", flush=True)
             say(*chosen.advice if chosen else ())
             await _watch(broker, services)

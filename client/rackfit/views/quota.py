@@ -19,13 +19,18 @@ class LimitRow(NamedTuple):
     fraction: float | None  # None: the limit is on each task, so nothing adds up against it.
 
 
+def fullness(used: float, allowed: int) -> float:
+    """Over 1 past the limit. A limit of 0 is empty while nothing counts against it."""
+    return used / allowed if allowed else used + (used > 0)
+
+
 def limit_rows(record: Slurmdb_qos_rec, pool: View | None) -> Iterator[LimitRow]:
     for cap in caps_of(record):
         use, fraction = "", None
         if pool and cap.level is not Level.TASK:
             used, user = _most_used(cap, pool, record.Name.lower())
             use = _amount(cap, used) + (f" ({user})" if user and used else "")
-            fraction = min(used, FOREVER_NS) / (cap.value * cap.unit) if cap.value else 1
+            fraction = fullness(min(used, FOREVER_NS) / cap.unit, cap.value)
         value = fields.limit_text(cap.limit, cap.resource, cap.value)
         yield LimitRow(record.Name, cap.limit.name, value, use, fraction)
 
@@ -34,7 +39,7 @@ def quota_rows(pool: View) -> list[LimitRow]:
     """The limits that use adds up against, fullest first."""
     rows = (row for record in pool.quota.records() for row in limit_rows(record, pool))
     counted = (row for row in rows if row.fraction is not None)
-    return sorted(counted, key=lambda row: (-min(row.fraction or 0, 1), row.qos))
+    return sorted(counted, key=lambda row: (-(row.fraction or 0), row.qos))
 
 
 def _most_used(cap: Cap, pool: View, name: str) -> tuple[int, str]:

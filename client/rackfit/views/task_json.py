@@ -33,9 +33,9 @@ def task_json(attempt: Attempt, now_ns: int, endpoint: Endpoint | None = None) -
         "nodes": [place.node for place in attempt.placements],
         "card_indexes": [list(place.gpus) for place in attempt.placements],
         "address": address_text(endpoint) or None,
-        "queued_at": _moment(attempt.queued) if has("queued") else None,
-        "placed_at": _moment(attempt.placed) if has("placed") else None,
-        "ended_at": _moment(attempt.ended) if has("ended") else None,
+        "queued_at": moment_text(attempt.queued) if has("queued") else None,
+        "placed_at": moment_text(attempt.placed) if has("placed") else None,
+        "ended_at": moment_text(attempt.ended) if has("ended") else None,
         "wait_seconds": _number(max(waited_until_ns - to_ns(attempt.queued), 0), SECOND_NS)
         if has("queued") and not attempt.counts
         else None,
@@ -53,5 +53,5 @@ def _number(amount: int, unit: int) -> float:
     return round(amount / unit, 3) if amount % unit else amount // unit
 
 
-def _moment(time: Timestamp) -> str:
+def moment_text(time: Timestamp) -> str:
     return f"{time.ToDatetime().isoformat(timespec='milliseconds')}Z"

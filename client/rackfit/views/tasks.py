@@ -1,5 +1,6 @@
 """The tasks that have not ended: those that wait, in their order, and then those on nodes."""
 
+import re
 import time
 from collections import defaultdict
 from collections.abc import Sequence
@@ -37,7 +38,9 @@ class TaskRow(NamedTuple):
 class Selection(NamedTuple):
     """What is empty selects all."""
 
-    search: str = ""  # Words, each a part of the name, user, QoS or account, in any case.
+    # Words, each a part of the name, user, QoS or account, in any case. One that is a whole user,
+    # QoS or account matches only whole words, so `al` finds nothing of alice's.
+    search: str = ""
     user: str = ""
     qos: str = ""
     node: str = ""  # A name or a host range.
@@ -128,7 +131,21 @@ class TaskList:
             matches = [index for index in matches if request_of(tasks[index]).account in within]
         for word in search.lower().split():
             matches = [index for index in matches if word in self._texts[index]]
+            if word in self._owners:
+                matches = [index for index in matches if self._has_whole(tasks[index], word)]
         return matches
+
+    @cached_property
+    def _owners(self) -> set[str]:
+        requests = map(self._pool.request_of, self._names)
+        owners = {(request.user, request.qos, request.account) for request in requests}
+        return {name.lower() for names in owners for name in names}
+
+    def _has_whole(self, name: str, word: str) -> bool:
+        request = self._pool.request_of(name)
+        return word in (request.user.lower(), request.qos, request.account) or word in re.split(
+            r"[\W_]+", name.lower()
+        )
 
     def _row(self, index: int) -> TaskRow:
         name = self._names[index]
@@ -140,7 +157,7 @@ class TaskList:
             request.qos,
             State.Name(reply.state),
             max(time.time_ns() - to_ns(reply.time), 0) // SECOND_NS,
-            _asks(request.shape),
+            asks_text(request.shape),
             where(reply),
             reply.reason,
             reply.error,
@@ -149,13 +166,7 @@ class TaskList:
         )
 
 
-def gist(pool: View, name: str) -> str:
-    """Cheap to work out, and it differs when the task's state or reason does."""
-    reply = pool.status(name, outlook=False)
-    return f"{reply.revision} {reply.error}"
-
-
-def _asks(shape: Shape) -> str:
+def asks_text(shape: Shape) -> str:
     parts = [f"{decimal_text(shape.cpu, MILLI)} cpu"] if shape.cpu else []
     if shape.memory:
         parts.append(bytes_quantity(shape.memory))

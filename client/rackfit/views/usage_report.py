@@ -1,21 +1,80 @@
 """The ledger's totals as a table, JSON lines or CSV."""
 
+import contextlib
 import csv
 import json
 import sys
-from collections.abc import Mapping, Sequence
-from datetime import date, timedelta
-from typing import Final
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import date, datetime, timedelta
+from typing import Any, Final, NamedTuple
 
+from rackfit.plumbing import periods
 from rackfit.plumbing.terminal import not_a_formula, print_table
+from rackfit_proto.errors import InvalidInputError
 from rackfit_proto.units import MILLI, MINUTE_NS, decimal_text
-from rackfit_qos.core.ledger import Used
+from rackfit_proto.usage_pb2 import Usage
+from rackfit_qos.core.ledger import DIMENSIONS, AccountTree, Used, summarise
 
 EPOCH: Final = date(1970, 1, 1)
 _HOUR_NS: Final = 60 * MINUTE_NS
 _COLUMNS: Final = {"cpu_hours": MILLI, "memory_gib_hours": 1 << 30, "card_hours": MILLI}
 
 Totals = Mapping[tuple[str | int, ...], Used]
+
+
+class Question(NamedTuple):
+    by: Sequence[str]
+    days: range  # Since 1970.
+    pool: str | None = None
+    qos: str | None = None
+    user: str | None = None
+    account: str = ""  # With those beneath it.
+
+    def totals(
+        self, entries: Iterable[Usage], tree: AccountTree, now_ns: int, *, roll_up: bool
+    ) -> Totals:
+        """With `roll_up`, an account's row includes those beneath it."""
+        account = self.account.lower()
+        chosen: Iterable[Usage] = (
+            entry
+            for entry in entries
+            if self.pool in (None, entry.pool)
+            and self.user in (None, entry.user)
+            and (self.qos or entry.qos).lower() == entry.qos
+            and (not account or account in tree.path_of(entry))
+        )
+        if roll_up and "account" in self.by:
+            chosen = tree.rolled_up(chosen, account)
+        return summarise(chosen, self.by, self.days, now_ns)
+
+
+def dimensions_in(flag: str, text: str) -> list[str]:
+    dimensions = list(dict.fromkeys(name.strip() for name in text.lower().split(",")))
+    if not set(dimensions) <= set(DIMENSIONS):
+        raise InvalidInputError(f"{flag} takes any of {','.join(DIMENSIONS)}.")
+    return dimensions
+
+
+def days_between(since: str | None, until: str | None, dashes: str = "--") -> range:
+    first = ((_day(f"{dashes}since", since) if since else date.min) - EPOCH).days
+    last = ((_day(f"{dashes}until", until) if until else date.max) - EPOCH).days
+    if first > last:
+        raise InvalidInputError(f"{dashes}since is after {dashes}until.")
+    return range(first, last + 1)
+
+
+def _day(flag: str, text: str) -> date:
+    """The ledger counts in UTC days, so a moment stands for the whole day that it falls on."""
+    with contextlib.suppress(ValueError):
+        return datetime.strptime(text, "%Y-%m-%d").date()
+    return periods.as_datetime(periods.moment_ns(flag, text, time.time_ns())).date()
+
+
+def usage_rows(by: Sequence[str], totals: Totals) -> Iterator[dict[str, Any]]:
+    for key, used in totals.items():
+        cells = *_names(key), *map(float, _hours(used))
+        yield dict(zip((*by, *_COLUMNS), cells, strict=True))
 
 
 def _names(key: Sequence[str | int]) -> list[str]:
@@ -39,9 +98,8 @@ def print_usage_table(by: Sequence[str], totals: Totals, counted_once: Totals) -
 
 
 def print_usage_json(by: Sequence[str], totals: Totals) -> None:
-    for key, used in totals.items():
-        cells = *_names(key), *map(float, _hours(used))
-        print(json.dumps(dict(zip((*by, *_COLUMNS), cells, strict=True))))
+    for row in usage_rows(by, totals):
+        print(json.dumps(row))
 
 
 def print_usage_csv(by: Sequence[str], totals: Totals) -> None:

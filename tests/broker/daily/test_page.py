@@ -1,25 +1,25 @@
-"""The web page in real Chromium, and `top`, on a real broker."""
+"""`top`, and the web server of a pool that has identity off, on a real broker."""
 
 import json
 import os
 import pty
-import re
 import signal
 import subprocess
 import urllib.error
 import urllib.request
+from contextlib import asynccontextmanager
 
+import httpx
 import pytest
-from playwright.sync_api import expect
 
 import rackfit
-from harness.browser import browser_page, web
+from harness.browser import web
 from harness.processes import RACKFIT
-from rackfit.local.stack import start_service
+from rackfit.web.app import make_app
+from rackfit.web.backend import open_backend
+from rackfit.web.options import WebOptions
 
 MARKUP = "<img src=x onerror=alert(1)>&amp;\x1b[2J[red]"
-USED = "42,111,214,255"
-expect.set_options(timeout=30_000)
 
 
 @pytest.fixture(scope="module")
@@ -44,22 +44,8 @@ def client(cluster, daily_pool):
 
 @pytest.fixture(scope="module")
 def url(cluster, daily_pool, client, tmp_path_factory):
-    with web(cluster.bootstrap, daily_pool, tmp_path_factory.mktemp("web")) as address:
-        yield address
-
-
-def used_pixels(page):
-    return page.locator("canvas").evaluate(
-        """(canvas, colour) => {
-          const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
-          let count = 0;
-          for (let at = 0; at < data.length; at += 4) {
-            count += data.subarray(at, at + 4).join() === colour;
-          }
-          return count;
-        }""",
-        USED,
-    )
+    with web(cluster.bootstrap, daily_pool, tmp_path_factory.mktemp("web")) as server:
+        yield server.url
 
 
 def test_top_shows_the_pool_in_a_pipe_and_on_a_terminal(cli, cluster, daily_pool, client):
@@ -89,80 +75,6 @@ def test_top_shows_the_pool_in_a_pipe_and_on_a_terminal(cli, cluster, daily_pool
     os.close(ours)
 
 
-def test_the_page_by_keyboard_alone(url, client, daily_pool, tmp_path):
-    with browser_page() as page:
-        faults, asked = [], []
-        page.on("pageerror", faults.append)
-        page.on("dialog", faults.append)
-        page.on("console", lambda line: line.type == "error" and faults.append(line.text))
-        page.on("request", lambda request: asked.append(request.url))
-        page.goto(url)
-        press, rows = page.keyboard.press, page.locator("#tasks tr")
-        expect(page.locator("#status")).to_have_text("Live")
-        expect(page.locator("#count")).to_have_text("1 to 50 of 62")
-        expect(page.locator("#quotas .full", has_text=daily_pool)).to_contain_text("<u>")
-        expect(rows.first).to_contain_text("QOSGrpGRES")
-
-        for key in "Tab", "Tab":
-            press(key)
-        expect(page.locator("#node")).to_contain_text("<b>small</b>: ready, 0 tasks, 0 of 1 <i>t4")
-        two_cards = used_pixels(page)
-        for key in "ArrowDown", "Enter":
-            press(key)
-        expect(page.locator("#node")).to_contain_text("big: ready, 1 task, 2 of 4 a100")
-        expect(rows).to_have_text([re.compile("first.*PLACED.*big gpu 0,1")])
-        for key in "/", "Shift+Tab", "Enter":
-            press(key)
-        expect(page.locator("#count")).to_have_text("1 to 50 of 62")
-        page.get_by_role("button", name="Next").press("Enter")
-        expect(page.locator("#count")).to_have_text("51 to 62 of 62")
-
-        press("/")
-        page.keyboard.type("IMG <s>")
-        expect(rows).to_have_count(1)
-        for key in "Tab", "Tab", "Enter":
-            press(key)
-        why = page.get_by_role("dialog")
-        expect(why.get_by_role("heading")).to_have_text(MARKUP)
-        expect(why).to_contain_text("<s>lab: first")
-        expect(why).to_contain_text(re.compile(r"raise GrpTRES gres/gpu .*to 4", re.IGNORECASE))
-        page.screenshot(path=tmp_path / "why.png")
-
-        client.modify_qos(f"<u>{daily_pool}", GrpTRES="gres/gpu=4")
-        expect(why).to_contain_text("is PLACED on big")
-        press("Escape")
-        expect(rows).to_have_text([re.compile("PLACED.*big gpu 2,3")])
-        expect(rows.get_by_role("button")).to_be_focused()
-        expect(page.locator("#node")).to_contain_text("4 of 4 a100")
-        assert used_pixels(page) == 2 * two_cards > 0
-        page.screenshot(path=tmp_path / "page.png")
-
-        expect(page.locator("main img, main u, main s, dialog img")).to_have_count(0)
-        assert faults == []
-        assert {each.startswith(url) for each in asked} == {True}
-
-
-def test_a_pool_that_comes_grows_large_and_falls_silent(cluster, name, tmp_path):
-    with web(cluster.bootstrap, name, tmp_path) as address, browser_page() as page:
-        status = page.locator("#status")
-        page.goto(address)
-        expect(status).to_contain_text(f"no topic rackfit.{name}.state")
-        placer = start_service("placer", cluster.bootstrap, tmp_path / "log", ["--pool", name])
-        try:
-            expect(status).to_have_text("Live")
-            with rackfit.Client(name, bootstrap=cluster.bootstrap) as client:
-                client.report_nodes(rackfit.node("n", cpus=8, memory="8Gi"))
-                client.submit_many(rackfit.task(f"t{n}", cpus=9) for n in range(2000))
-            expect(page.locator("#count")).to_have_text("1 to 50 of 2,000")
-        finally:
-            placer.kill()
-        page.get_by_role("button", name="t0", exact=True).click()
-        expect(page.locator("#why-text")).to_contain_text("NoNodeFits")
-        page.get_by_role("button", name="Find what would start it").click()
-        expect(page.locator("#why-text")).to_contain_text("ask for 8 CPUs")
-        expect(status).to_contain_text("Nothing from the placer")
-
-
 @pytest.mark.parametrize(
     ("path", "options", "status"),
     [
@@ -183,3 +95,66 @@ def test_the_server_only_reads_and_only_for_its_own_name(url, path, options, sta
     with response:
         assert response.status == status
         assert "default-src 'self'" in response.headers["Content-Security-Policy"]
+
+
+def test_the_routes_of_the_first_page_still_answer(url, client, daily_pool):
+    with httpx.Client(base_url=f"{url}/data", trust_env=False, timeout=60) as http:
+
+        def get(route, **query):
+            return http.get(route, params=query).raise_for_status().json()
+
+        assert get("overview")["pool"] == daily_pool
+        assert [row[0] for row in get("nodes", search="a100")] == ["big"]
+        unchanged = {"If-None-Match": http.get("nodes").headers["ETag"]}
+        assert http.get("nodes", headers=unchanged).status_code == 304
+        assert [row["task"] for row in get("tasks", node="big")["rows"]] == ["first"]
+        assert "<s>lab: first" in (told := get("why", task=MARKUP))["text"]
+        assert get("why", task=MARKUP, gist=told["gist"]) is None
+        assert "raise GrpTRES gres/gpu" in get("fixes", task=MARKUP)["text"]
+
+
+def test_with_identity_off_nothing_is_written_unless_a_flag_allows_it(url, client):
+    with httpx.Client(base_url=f"{url}/api/v1", trust_env=False, timeout=60) as http:
+        for refused in http.post("tasks", json={"name": "new"}), http.post("tasks/first/cancel"):
+            assert (refused.status_code, refused.json()["reason"]) == (403, "ReadOnly")
+            assert "--allow-writes" in refused.json()["error"]
+        assert http.get("whoami").json() == {"identity": False, "user": "", "roles": []}
+    assert client.status("first").state == rackfit.State.PLACED
+
+
+@asynccontextmanager
+async def writable(cluster, pool):
+    """As if it listened on every address, where it answers to any name."""
+    async with open_backend(cluster, cluster.pool(pool), WebOptions(allow_writes=True)) as backend:
+        transport = httpx.ASGITransport(make_app(backend, ["*"]))
+        async with httpx.AsyncClient(transport=transport, base_url="http://localhost:1") as http:
+            yield http
+
+
+async def test_no_other_site_can_make_a_browser_write(cluster, daily_pool, client):
+    rebound = {"Host": "other.example:1", "Origin": "http://other.example:1"}
+    foreign = [
+        ({"Sec-Fetch-Site": "cross-site", "Origin": "http://other.example"}, "CrossSite"),
+        ({"Sec-Fetch-Site": "same-site", "Origin": "http://localhost:2"}, "CrossSite"),
+        ({"Origin": "http://localhost:2"}, "CrossSite"),
+        ({"Origin": "null"}, "CrossSite"),
+        (rebound | {"Sec-Fetch-Site": "same-origin"}, "UnknownHost"),
+    ]
+    async with writable(cluster, daily_pool) as http:
+        for headers, reason in foreign:
+            for refused in (
+                await http.post("/api/v1/tasks", json={"name": "mine"}, headers=headers),
+                await http.post("/api/v1/tasks/first/cancel", headers=headers),
+                await http.get("/api/v1/tasks/first/output", headers=headers),
+            ):
+                assert (refused.status_code, refused.json()["reason"]) == (403, reason)
+        as_a_form = {"content": '{"name": "mine"}', "headers": {"Content-Type": "text/plain"}}
+        assert (await http.post("/api/v1/tasks", **as_a_form)).status_code == 400
+        assert (await http.get("/api/v1/tasks/mine")).status_code == 404
+        assert (await http.get("/api/v1/tasks/first", headers=rebound)).json()["state"] == "PLACED"
+
+        own = {"Origin": "http://localhost:1"}
+        sent = await http.post("/api/v1/tasks", json={"name": "mine", "cpus": 999}, headers=own)
+        assert (sent.json()["state"], sent.json()["user"]) == ("QUEUED", "")
+        ended = await http.post("/api/v1/tasks/mine/cancel", headers={"Host": "127.0.0.1:1"})
+        assert ended.json()["state"] == "CANCELLED"

@@ -1,0 +1,87 @@
+"""Lets any number of open pages cost about as much as one.
+
+Each page asks every second which edition is the present one, and reads its data again when that
+has changed. An answer is made once for each edition. A new edition comes out when the pool has
+changed, but not before the last has paid for itself, so that looking takes a bounded part of a
+core however busy the pool is. The pages say how old their edition is.
+"""
+
+import asyncio
+import time
+from typing import Final
+
+from starlette.datastructures import Headers
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from rackfit.web.backend import Backend
+
+HEADER: Final = "rackfit-edition"
+_REST_FOR_WORK: Final = 10
+_LONGEST_S: Final = 20
+_IDLE_S: Final = 30  # Budgets run on while nothing happens.
+_MOST_ANSWERS: Final = 500
+
+
+class Editions:
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self.name = ""
+        self.answers: dict[tuple[object, ...], asyncio.Future[list[Message]]] = {}
+        self._began_at = self._true_at = self._looked_s = 0.0
+        self._writes = 0
+
+    def renew(self) -> float:
+        """Gives the seconds since the edition was last known to be true."""
+        backend, now = self._backend, time.monotonic()
+        name = f"{backend.follower.changed_ns}-{backend.history.end}-{now // _IDLE_S:.0f}"
+        rest_s = min((backend.follower.looked_s - self._looked_s) * _REST_FOR_WORK, _LONGEST_S)
+        # Whoever has just changed a task waits to see that.
+        if name != self.name and (now >= self._began_at + rest_s or backend.writes != self._writes):
+            self.name, self.answers, self._writes = name, {}, backend.writes
+            self._began_at, self._looked_s = now, backend.follower.looked_s
+        if name == self.name:
+            self._true_at = now
+        return now - self._true_at
+
+
+def _is_worth_keeping(start: Message) -> bool:
+    """A stream has no length, and an error may pass."""
+    return start.get("status") == 200 and b"content-length" in dict(start["headers"])
+
+
+class SharedAnswers:
+    """Only for a GET that names the present edition, and that is from nobody in particular."""
+
+    def __init__(self, app: ASGIApp, editions: Editions) -> None:
+        self._app, self._editions = app, editions
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        headers, answers = Headers(scope=scope), self._editions.answers
+        key = scope["raw_path"], scope["query_string"], headers.get("accept-encoding")
+        if (
+            scope["method"] != "GET"
+            or headers.get(HEADER) != self._editions.name
+            or "authorization" in headers
+            or (key not in answers and len(answers) >= _MOST_ANSWERS)
+        ):
+            return await self._app(scope, receive, send)
+        if key in answers and (shared := await asyncio.shield(answers[key])):
+            for message in shared:
+                await send(message)
+            return None
+        answer = answers[key] = asyncio.get_running_loop().create_future()
+        messages: list[Message] = []
+
+        async def send_and_keep(message: Message) -> None:
+            if messages or _is_worth_keeping(message):
+                messages.append(message)
+            elif not answer.done():
+                answer.set_result([])
+            await send(message)
+
+        try:
+            return await self._app(scope, receive, send_and_keep)
+        finally:
+            if not answer.done():
+                is_whole = len(messages) > 1 and not messages[-1].get("more_body")
+                answer.set_result(messages if is_whole else [])
