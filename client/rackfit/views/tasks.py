@@ -67,7 +67,7 @@ class TaskList:
     ) -> Page:
         """If `folded`, the elements of an array that match are one row."""
         matches, arrays = self._matching(selection), defaultdict[str, list[int]](list)
-        if folded:
+        if folded and self._pool.has_live_arrays:
             for index in matches:
                 arrays[self._pool.array_of(self._names[index])].append(index)
             matches = sorted([*arrays.pop("", ()), *(each[0] for each in arrays.values())])

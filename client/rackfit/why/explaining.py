@@ -106,7 +106,9 @@ def _with_obstacles(told: Explanation, pool: View, obstacles: Obstacles) -> Expl
     ahead_count, names = obstacles.ahead(_SHOWN_AHEAD)
     ahead = []
     for name in names:
-        reply, request = pool.status(name), pool.request_of(name)
+        reply, request = pool.status(name, outlook=False), pool.request_of(name)
+        if start_ns := pool.reserved_start_ns(name):
+            set_ns(reply.expectedStart, start_ns)
         start = _moment(reply.expectedStart)
         ahead.append(TaskAhead(name, request.user, request.qos, reply.reason, start))
     nodes = [

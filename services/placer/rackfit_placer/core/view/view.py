@@ -82,6 +82,10 @@ class View:
         return self._pool.tasks.live - self._pool.tasks.live_arrays
 
     @property
+    def has_live_arrays(self) -> bool:
+        return bool(self._pool.tasks.live_arrays)
+
+    @property
     def next_end_ns(self) -> int | None:
         """When the first task on nodes is expected to leave them."""
         ends = self._pool.bookings.ends
@@ -199,6 +203,11 @@ class View:
         if outlook:
             add_outlook(self._pool, reply)
         return reply
+
+    def reserved_start_ns(self, name: str) -> int:
+        """As the outlook has it, with no walk of the queue. 0 if it is not known."""
+        reservation = self._pool.reservations.of(self._pool.tasks.by_name[name])
+        return reservation.start_ns if reservation else 0
 
     def conflict(self, wanted: wire.Task) -> ServerReply | None:
         """For a task whose name is taken: the answer, unless sending it is a mere repeat."""
