@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 import httpx
 
-from harness.processes import RACKFIT, until
+from harness.processes import RACKFIT, log_lines, until
 from harness.tools import lacks
 from rackfit.local.child import Child
 from rackfit.local.stack import wait_until_ready
@@ -41,7 +41,9 @@ def web(bootstrap, pool, folder, *flags):
         yield server
     finally:
         assert server.stop() == 0, server.output()
-        assert '"level": "error"' not in server.output(), server.output()
+        errors = [line for line in log_lines(server) if line["level"] == "error"]
+        # aiokafka leaves a connection to the collector if a stream ends just as it connects.
+        assert all(each["event"].startswith("Unclosed AIOKafka") for each in errors), errors
 
 
 def wait_for_copy(server):

@@ -89,7 +89,7 @@ def up(
     keep_history: KeepHistory = None,
     pool: PoolName = "default",
 ) -> None:
-    """Run a real Kafka broker, both services and the page on 127.0.0.1, until interrupted."""
+    """Run a real Kafka broker, both services and the console on 127.0.0.1, until interrupted."""
     import asyncio
     import logging
 

@@ -2,8 +2,8 @@
 
 Each page asks every second which edition is the present one, and reads its data again when that
 has changed. An answer is made once for each edition. A new edition comes out when the pool has
-changed, but not before the last has paid for itself, so that looking takes a bounded part of a
-core however busy the pool is. The pages say how old their edition is.
+changed and looking has not used up its share of the time, or else when the last has grown too old.
+The pages say how old their edition is.
 """
 
 import asyncio
@@ -16,8 +16,11 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from rackfit.web.backend import Backend
 
 HEADER: Final = "rackfit-edition"
-_REST_FOR_WORK: Final = 10
-_LONGEST_S: Final = 20
+_SHARE: Final = 0.05  # Of a core.
+_MOST_CREDIT_S: Final = 2  # So that a change after a quiet while shows at once.
+_SHORTEST_S: Final = 0.9  # So that all open pages get to ask for it.
+_OLDEST_S: Final = 15
+_MOST_DEBT_S: Final = _OLDEST_S * _SHARE
 _IDLE_S: Final = 30  # Budgets run on while nothing happens.
 _MOST_ANSWERS: Final = 500
 
@@ -27,18 +30,24 @@ class Editions:
         self._backend = backend
         self.name = ""
         self.answers: dict[tuple[object, ...], asyncio.Future[list[Message]]] = {}
-        self._began_at = self._true_at = self._looked_s = 0.0
+        self._credit_s = float(_MOST_CREDIT_S)
+        self._began_at = self._counted_at = self._true_at = self._looked_s = 0.0
         self._writes = 0
 
     def renew(self) -> float:
         """Gives the seconds since the edition was last known to be true."""
-        backend, now = self._backend, time.monotonic()
-        name = f"{backend.follower.changed_ns}-{backend.history.end}-{now // _IDLE_S:.0f}"
-        rest_s = min((backend.follower.looked_s - self._looked_s) * _REST_FOR_WORK, _LONGEST_S)
-        # Whoever has just changed a task waits to see that.
-        if name != self.name and (now >= self._began_at + rest_s or backend.writes != self._writes):
-            self.name, self.answers, self._writes = name, {}, backend.writes
-            self._began_at, self._looked_s = now, backend.follower.looked_s
+        backend, follower, now = self._backend, self._backend.follower, time.monotonic()
+        credit_s = min(self._credit_s + (now - self._counted_at) * _SHARE, _MOST_CREDIT_S)
+        self._credit_s = max(credit_s - (follower.looked_s - self._looked_s), -_MOST_DEBT_S)
+        self._counted_at, self._looked_s = now, follower.looked_s
+        name = f"{follower.changed_ns}-{backend.history.end}-{now // _IDLE_S:.0f}"
+        is_due = (
+            (self._credit_s > 0 and now > self._began_at + _SHORTEST_S)
+            or now > self._true_at + _OLDEST_S
+            or backend.writes != self._writes  # Whoever has just changed a task waits to see that.
+        )
+        if name != self.name and is_due:
+            self.name, self.answers, self._began_at, self._writes = name, {}, now, backend.writes
         if name == self.name:
             self._true_at = now
         return now - self._true_at

@@ -32,7 +32,8 @@ qos:
   resources:
     requests: { cpu: 100m, memory: 256Mi }
 
-# The page asks for no login. Its Service is reached only from within the cluster.
+# The console and the HTTP API. Looking needs no login, and the Service is reached only from within
+# the cluster. It keeps a copy of the pool, so a large one needs a placer's resources.
 web:
   enabled: true
   replicas: 1

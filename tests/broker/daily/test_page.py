@@ -1,5 +1,6 @@
 """`top`, and the web server of a pool that has identity off, on a real broker."""
 
+import asyncio
 import json
 import os
 import pty
@@ -158,3 +159,11 @@ async def test_no_other_site_can_make_a_browser_write(cluster, daily_pool, clien
         assert (sent.json()["state"], sent.json()["user"]) == ("QUEUED", "")
         ended = await http.post("/api/v1/tasks/mine/cancel", headers={"Host": "127.0.0.1:1"})
         assert ended.json()["state"] == "CANCELLED"
+
+
+async def test_a_stream_past_the_limit_is_refused(cluster, daily_pool, monkeypatch):
+    monkeypatch.setattr("rackfit.web.api.streams.MOST_STREAMS", 1)
+    async with writable(cluster, daily_pool) as http:
+        both = await asyncio.gather(*(http.get("/api/v1/changes?timeout=1") for _ in range(2)))
+        assert sorted(each.status_code for each in both) == [200, 429]
+        assert (await http.get("/api/v1/changes?timeout=0.1")).status_code == 200

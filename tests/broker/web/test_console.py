@@ -1,13 +1,14 @@
 """The console in real Chromium and Firefox, on a pool with identity on and a real agent.
 
-Every page and every action is tried in both, at both widths. The other tests use Firefox too with
-THOROUGH=1, and the accessibility checker then sees each page in every browser, width and theme.
+Every page is tried in both at both widths, and every action at one width in each. With THOROUGH=1
+every test runs in both, the actions at both widths, and the accessibility checker in Firefox too.
 """
 
 import re
 import signal
 import time
 from contextlib import ExitStack
+from itertools import product
 from urllib.parse import quote
 
 import pytest
@@ -18,13 +19,13 @@ from harness.browser import DESKTOP, PHONE, launch, web
 from harness.events import ROOT
 from harness.lab import ON_HOST, RUNNER, fill
 from rackfit.local.stack import start_service
-from rackfit_proto import Event, NodeControl
+from rackfit_proto import Event
 from tests.support.console import Tab
-from tests.support.sizes import THOROUGH, sized
+from tests.support.sizes import THOROUGH, only_thorough, sized
 
 BROWSERS = "chromium", "firefox"
 in_both = pytest.mark.parametrize("tab", BROWSERS, indirect=True)
-at_both_widths = pytest.mark.parametrize("size", [DESKTOP, PHONE], ids=["desktop", "phone"])
+SIZES = {"desktop": DESKTOP, "phone": PHONE}
 MARKUP = "<img src=x onerror=alert(1)>&amp;/\x1b[2J?#%41"
 LONG_USER = "firstname.lastname-of-some-length@lab.org"
 ODD_NODES = "n" * 200, "ab\u202ecd", *(f"cluster-east-rack-{n}-gpu-node-0001" for n in (1, 2))
@@ -73,6 +74,7 @@ def pool(lab):
     odd = {"labels": {"rack": "odd"}, "memory": "1Gi", "cpus": 1}
     client.report_nodes(*(rackfit.node(name, **odd) for name in ODD_NODES))
     client.submit_many(rackfit.task(name, user=LONG_USER, cpus=999) for name in ODD_TASKS)
+    client.add_qos("<u>closed", GrpTRES="gres/gpu=0")
     client.wait_ended("twice", 60)
     return client
 
@@ -113,8 +115,8 @@ def tab(request, lab, tabs):
     assert tab.faults == []
 
 
-def cordon(client, *names, mode=NodeControl.CORDON):
-    events = [Event(nodeControl={"name": name, "mode": mode}) for name in names]
+def send(client, events):
+    """The client has no method for a cordon, nor for many cancels at once."""
     client._portal.call(client._client._send, events)
 
 
@@ -138,18 +140,21 @@ def test_every_page_at_both_widths(tab):
 
 def test_the_checks_notice_a_broken_page(tab):
     tab.open("me", PHONE)
-    tab.find("h1").evaluate("(h) => Object.assign(h.style, {color: '#888', width: '500px'})")
+    tab.find("h1").evaluate("(h) => Object.assign(h.style, {color: '#888', minWidth: '40em'})")
     tab.find("body").evaluate("(body) => (body.style.background = '#999')")
     assert any(each.startswith("color-contrast") for each in tab.serious_findings())
     with pytest.raises(AssertionError, match="too far right"):
         tab.assert_whole()
 
 
-@in_both
-@at_both_widths
-def test_signing_in_and_every_action(tab, lab, pool, name, size):
+@pytest.mark.parametrize(
+    ("tab", "width"),
+    sized([("chromium", "phone"), ("firefox", "desktop")], list(product(BROWSERS, SIZES))),
+    indirect=["tab"],
+)
+def test_signing_in_and_every_action(tab, lab, pool, name, width):
     pool.submit(rackfit.task(name, user="ann", cpus=999))
-    tab.open(f"tasks/{name}", size)
+    tab.open(f"tasks/{name}", SIZES[width])
     buttons, summary = tab.find("#actions > button"), tab.find("#summary")
     expect(buttons).to_have_text(["Sign in to change it"])
     buttons.click()
@@ -157,7 +162,7 @@ def test_signing_in_and_every_action(tab, lab, pool, name, size):
     tab.press("Enter")
     expect(tab.page.get_by_role("alert")).to_contain_text("expired")
     tab.assert_whole()
-    if THOROUGH or (tab.is_chromium and size == PHONE):
+    if tab.is_chromium or THOROUGH:
         tab.assert_accessible()
     tab.page.get_by_role("button", name="Sign in at 127.0.0.1").click()  # The issuer's user is ann.
     expect(tab.find("header")).to_contain_text("ann")
@@ -199,6 +204,7 @@ def test_only_those_who_may_get_buttons_and_a_refusal_is_shown(tab, lab):
     expect(tab.find("#actions > button")).to_have_count(0)
 
 
+@only_thorough
 def test_the_issuers_token_is_renewed(tab, lab, pool, name):
     pool.submit(rackfit.task(name, user="ann", cpus=999))
     lab.issuer.lasting_s = 2
@@ -213,7 +219,6 @@ def test_the_issuers_token_is_renewed(tab, lab, pool, name):
     pool.cancel(name)
 
 
-@in_both
 def test_output_comes_as_it_is_printed(tab, lab, pool, name, open_folder):
     script = rf'printf "<b>1%%\r\033[31m99%%\n"; until [ -e {open_folder}/go ]; do sleep 0.05; done'
     pool.submit(rackfit.task(name, command=["sh", "-c", f"{script}; echo '<i>done'"], **ON_HOST))
@@ -252,12 +257,21 @@ def test_a_view_has_an_address_and_back_closes_it(tab):
 def test_why_follows_the_pool(tab, pool):
     tab.open("tasks/fine-tune")
     tab.assert_shows({".fixes": "(on a100-04)", "#ruled-out": "has room: a100-04"})
-    cordon(pool, "a100-04")
+    send(pool, [Event(nodeControl={"name": "a100-04", "mode": "CORDON"})])
     try:
         tab.assert_shows({"#ruled-out": "cordoned", ".fixes": "and uncordon the node 'a100-04'"})
         expect(tab.find(".fixes li")).to_have_count(1)
     finally:
-        cordon(pool, "a100-04", mode=NodeControl.OPEN)
+        send(pool, [Event(nodeControl={"name": "a100-04"})])
+
+
+def test_cards_fill_as_they_are_booked(tab, pool, name):
+    tab.open()
+    cards = tab.find(".tile", has_text="h100-08").locator(".cards i")
+    expect(cards).to_have_class(["free"] * 8)
+    pool.submit(rackfit.task(name, node="h100-08", gpus=2))
+    expect(cards).to_have_class(["used"] * 2 + ["free"] * 6)
+    pool.cancel(name)
 
 
 def test_a_server_that_hangs_is_noticed_wherever_one_has_scrolled(tab, lab):
@@ -316,15 +330,18 @@ def test_odd_names_are_told_apart_and_stay_text(tab):
 
     tab.open(f"?nodes=rack=odd&user={quote(LONG_USER)}")
     expect(tab.find(".tile bdi")).to_have_text([spelt(name) for name in sorted(ODD_NODES)])
+    quotas = [re.compile("^interactive"), re.compile("^<u>closed")]
+    expect(tab.find("#quotas li:not(.full)")).to_have_text(quotas)
     expect(tab.find("#tasks .title")).to_have_text(list(map(spelt, ODD_TASKS)))
-    for name in ODD_TASKS[:3]:
+    for name in ODD_TASKS[: sized(2, 3)]:
         tab.find("#tasks").get_by_role("link", name=spelt(name), exact=True).click()
         tab.page.reload()
         tab.assert_shows({"h1": f"Task {spelt(name)}", "#summary": "NoNodeFits"})
         expect(tab.find("main img")).to_have_count(0)
         tab.press("Escape")
+    tab.page.set_viewport_size(PHONE)
     for path in f"nodes/{ODD_NODES[0]}", f"users/{LONG_USER}", f"fleet?node={ODD_NODES[0]}":
-        tab.open(path, PHONE)
+        tab.follow(path)
         tab.assert_shows({"main": path[-41:]})
         tab.assert_whole()
 
@@ -361,17 +378,16 @@ def test_the_keyboard_stays_near_and_a_user_is_not_mistaken_for_another(tab, poo
     for key in "Tab", "ArrowDown", "ArrowRight", "Enter":
         tab.press(key)
     tab.assert_shows({"#picked h3": "h100-06"})
-    for each in (*names, f"{name}-eval"):
-        pool.cancel(each)
+    send(pool, [Event(cancel={"task": each}) for each in (*names, f"{name}-eval")])
 
 
 def test_a_what_if_report_is_whole_on_a_phone(tab, cli, tmp_path):
     (tmp_path / "change").write_text('{"removeNode": {"name": "big-1"}}\n')
     log, report = ROOT / "examples/small-cluster.jsonl", tmp_path / "report.html"
     assert cli("whatif", log, "--change", tmp_path / "change", "--html", report).exit_code == 0
+    tab.page.goto(report.as_uri())
     for size in DESKTOP, PHONE:
         tab.page.set_viewport_size(size)
-        tab.page.goto(report.as_uri())
         expect(tab.find("td").last).to_be_visible()
         tab.assert_whole()
         tab.assert_accessible()
