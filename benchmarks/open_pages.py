@@ -8,6 +8,7 @@ import argparse
 import http.client
 import json
 import multiprocessing
+import os
 import statistics
 import tempfile
 import time
@@ -30,7 +31,7 @@ PAGES = 50
 # Each of the last three is about another user, node or task on each page.
 KINDS = "", "", "", "tasks", "fleet", "accounts", "users/user-{}", "nodes/node-{}"
 KINDS += ("tasks/stuck-{}",) * 2
-WARM_TASKS, TASKS = 2000, 26_000
+WARM_TASKS, TASKS = 1000, 8000
 # The number of pages, with None for no server at all, and the server's niceness.
 CASES = {
     "no server": (None, 0),
@@ -59,27 +60,33 @@ def record(url):
 
 def keep_open(url, paths, delay_s, stop):
     """Gives the greatest age that the page would have shown."""
-    server, edition, oldest_s = http.client.HTTPConnection(urlsplit(url).netloc), None, 0
+    edition, oldest_s, address = None, 0, urlsplit(url).netloc
+    pulsing = http.client.HTTPConnection(address)
 
-    def get(path, **headers):
+    def ask(server, path, **headers):
         server.request("GET", path, headers={"Accept-Encoding": "gzip", **headers})
+        return server
+
+    def answer(server):
         with server.getresponse() as response:
-            assert response.status == 200, path
+            assert response.status == 200
             return response.read()
 
     time.sleep(delay_s)
     while not stop.wait(1):
-        began, pulse = time.monotonic(), json.loads(get("/data/pulse"))
+        began, pulse = time.monotonic(), json.loads(answer(ask(pulsing, "/data/pulse")))
         if pulse["edition"] != edition:
-            edition = pulse["edition"]
-            for path in paths:
-                get(path, **{"Rackfit-Edition": edition})
+            edition, named = pulse["edition"], {"Rackfit-Edition": pulse["edition"]}
+            for server in [ask(http.client.HTTPConnection(address), p, **named) for p in paths]:
+                answer(server)
+                server.close()
+            pulsing.close()  # The server may have hung up meanwhile. It connects again by itself.
         oldest_s = max(oldest_s, pulse["age"] + time.monotonic() - began + 1)
     return oldest_s
 
 
 def _keep_all_open(url, pages, stop, results):
-    psutil.Process().nice(19)  # They stand for other machines.
+    os.nice(19)  # They stand for other machines.
     with ThreadPoolExecutor(len(pages)) as threads:
         ages = threads.map(
             lambda each: keep_open(url, each[1], each[0] / len(pages), stop), enumerate(pages)
@@ -119,7 +126,7 @@ def measure(bootstrap, folder, pages, niceness, asked):
         wait_for_copy(server)
         process = psutil.Process(server.process.pid)
         for thread in process.threads():
-            psutil.Process(thread.id).nice(niceness)
+            psutil.Process(thread.id).nice(os.nice(0) + niceness)
         if pages and not asked:
             asked.update(record(server.url))
         with opened(server.url, asked, pages) if pages else nullcontext([0]) as ages:
@@ -131,7 +138,7 @@ def measure(bootstrap, folder, pages, niceness, asked):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
     rounds, results, asked = parser.parse_args().rounds, {name: [] for name in CASES}, {}
     with tempfile.TemporaryDirectory() as scratch, up(scratch) as (_, bootstrap, _):
         with Client(bootstrap) as client:
