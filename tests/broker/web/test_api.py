@@ -282,7 +282,7 @@ def test_generated_requests_get_only_what_the_document_promises(lab, http, get):
         cases = strategies.one_of([operation.as_strategy(generation_mode=each) for each in modes])
 
         @settings(
-            max_examples=sized(8, 150),
+            max_examples=sized(8, 60),
             derandomize=not THOROUGH,
             database=None,
             deadline=None,

@@ -1,11 +1,12 @@
 """Submitting, looking at and changing tasks."""
 
 import asyncio
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query, Request
 
+from rackfit.client import AsyncClient
 from rackfit.formats.task_fields import task_from
 from rackfit.live.attempts import as_reply
 from rackfit.live.history import HistoryFilters, Search, search_for
@@ -25,10 +26,6 @@ from rackfit_proto.units import to_ns
 from rackfit_qos.core.ledger import AccountTree
 
 router = APIRouter(tags=["tasks"])
-_ACTION: dict[str, Any] = {
-    "response_model": Task,
-    "responses": failing_with(401, 403, 404, 409, 504),
-}
 
 
 @router.get("/tasks", response_model=Page[Task])
@@ -116,28 +113,22 @@ async def why(
     return told
 
 
-@router.post("/tasks/{name}/cancel", **_ACTION)
-async def cancel(name: Name, backend: Shared, client: Writer) -> Any:
-    """A task that was started is STOPPING first."""
-    return await _after(backend, client.cancel(name))
+def _offer(action: Callable[[AsyncClient, str], Awaitable[ServerReply]]) -> None:
+    """As a route with the name and the description of the client's method."""
+
+    @router.post(
+        f"/tasks/{{name}}/{action.__name__}",
+        name=action.__name__,
+        description=action.__doc__,
+        response_model=Task,
+        responses=failing_with(401, 403, 404, 409, 504),
+    )
+    async def route(name: Name, backend: Shared, client: Writer) -> Any:
+        return await _after(backend, action(client, name))
 
 
-@router.post("/tasks/{name}/hold", **_ACTION)
-async def hold(name: Name, backend: Shared, client: Writer) -> Any:
-    """A waiting task keeps its place, and does not start until it is released."""
-    return await _after(backend, client.hold(name))
-
-
-@router.post("/tasks/{name}/release", **_ACTION)
-async def release(name: Name, backend: Shared, client: Writer) -> Any:
-    """Ends a hold."""
-    return await _after(backend, client.release(name))
-
-
-@router.post("/tasks/{name}/requeue", **_ACTION)
-async def requeue(name: Name, backend: Shared, client: Writer) -> Any:
-    """Runs it again as a new attempt. One that holds nodes is stopped first."""
-    return await _after(backend, client.requeue(name))
+for _action in AsyncClient.cancel, AsyncClient.hold, AsyncClient.release, AsyncClient.requeue:
+    _offer(_action)
 
 
 @router.get("/history", response_model=Page[Attempt], responses=failing_with(504))
