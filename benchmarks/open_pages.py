@@ -31,7 +31,7 @@ PAGES = 50
 # Each of the last three is about another user, node or task on each page.
 KINDS = "", "", "", "tasks", "fleet", "accounts", "users/user-{}", "nodes/node-{}"
 KINDS += ("tasks/stuck-{}",) * 2
-WARM_TASKS, TASKS = 1000, 8000
+WARM_TASKS, TASKS = 1000, 6000
 # The number of pages, with None for no server at all, and the server's niceness.
 CASES = {
     "no server": (None, 0),

@@ -5,14 +5,17 @@ from types import SimpleNamespace
 from rackfit.web import editions
 
 
-def ages(monkeypatch, work_s, writes_at=None):
-    """Each second for a minute, of a pool that never rests. Each edition takes so much work."""
+def ages(monkeypatch, work_s, writes_at=None, still_from=60):
+    """Each second for a minute, of a pool that keeps changing. Each edition takes so much work."""
     follower, clock = SimpleNamespace(changed_ns=0, looked_s=0.0), SimpleNamespace()
     backend = SimpleNamespace(follower=follower, history=SimpleNamespace(end=0), writes=0)
     monkeypatch.setattr(editions, "time", clock)
     paced, found = editions.Editions(backend), []
     for second in range(60):
-        clock.monotonic, follower.changed_ns = lambda now=1000 + second: now, second
+        clock.monotonic, follower.changed_ns = (
+            lambda now=1000 + second: now,
+            min(second, still_from),
+        )
         backend.writes += second == writes_at
         found.append(paced.renew())
         follower.looked_s += work_s * (found[-1] == 0)
@@ -32,3 +35,7 @@ def test_a_costly_one_gets_its_share_of_the_time_and_never_grows_very_old(monkey
 
 def test_a_change_through_the_server_shows_at_once(monkeypatch):
     assert (ages(monkeypatch, 10)[5], ages(monkeypatch, 10, writes_at=5)[5]) == (5, 0)
+
+
+def test_a_pool_that_has_come_to_rest_is_shown_whatever_it_costs(monkeypatch):
+    assert ages(monkeypatch, 10, still_from=3)[:6] == [0, 1, 2, 3, 0, 0]

@@ -2,8 +2,8 @@
 
 Each page asks every second which edition is the present one, and reads its data again when that
 has changed. An answer is made once for each edition. A new edition comes out when the pool has
-changed and looking has not used up its share of the time, or else when the last has grown too old.
-The pages say how old their edition is.
+changed. While it goes on changing, looking gets only a share of the time, unless the last edition
+has grown too old. The pages say how old their edition is.
 """
 
 import asyncio
@@ -32,6 +32,7 @@ class Editions:
         self.answers: dict[tuple[object, ...], asyncio.Future[list[Message]]] = {}
         self._credit_s = float(_MOST_CREDIT_S)
         self._began_at = self._counted_at = self._true_at = self._looked_s = 0.0
+        self._latest, self._latest_at = "", 0.0  # What a new edition would be called, since when.
         self._writes = 0
 
     def renew(self) -> float:
@@ -41,8 +42,11 @@ class Editions:
         self._credit_s = max(credit_s - (follower.looked_s - self._looked_s), -_MOST_DEBT_S)
         self._counted_at, self._looked_s = now, follower.looked_s
         name = f"{follower.changed_ns}-{backend.history.end}-{now // _IDLE_S:.0f}"
+        if name != self._latest:
+            self._latest, self._latest_at = name, now
         is_due = (
             (self._credit_s > 0 and now > self._began_at + _SHORTEST_S)
+            or now > self._latest_at + _SHORTEST_S  # The pool is still, so looking slows nobody.
             or now > self._true_at + _OLDEST_S
             or backend.writes != self._writes  # Whoever has just changed a task waits to see that.
         )
