@@ -18,8 +18,8 @@ def rackfit(*arguments, timeout=120, **options):
     return subprocess.run(command, capture_output=True, text=True, timeout=timeout, **options)
 
 
-def until(condition):
-    deadline = time.monotonic() + 60
+def until(condition, patience_s=60):
+    deadline = time.monotonic() + patience_s
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.02)

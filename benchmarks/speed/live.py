@@ -47,6 +47,7 @@ class LivePool:
             self.client.producer.produce(f"{self.client.prefix}.requests", value, headers=headers)
             if number % 50_000 == 49_999:
                 self.client.flush()
+        self.client.producer.poll(0)  # Or the reports of delivery would fill its queue.
 
     def take(self, number):
         records = []
@@ -98,9 +99,9 @@ class LivePool:
 
 
 @contextmanager
-def live_pool(bootstrap, folder):
+def live_pool(bootstrap, folder, *flags):
     name, address = f"bench-{next(_pool_numbers)}", f"{HOST}:{free_port()}"
-    flags = f"--pool={name}", f"--grpc={address}"
+    flags = f"--pool={name}", f"--grpc={address}", *flags
     placer = start_service("placer", bootstrap, folder / f"{name}.log", flags)
     try:
         wait_for_line(placer, event="ready")

@@ -8,11 +8,10 @@ import time
 from benchmarks import openb, workload
 from benchmarks.whatif import LOAD, QOS_COUNT, recorded
 from harness.events import ROOT, modify_qos
+from harness.released import RELEASED, unpack
 from rackfit.formats.eventlog import json_line
 from rackfit_proto import Event
 
-RELEASED = "d31888e"
-_SOURCES = "client", "services/placer", "services/qos", "shared/bus", "shared/proto", "."
 _RESTORE = """
 import gc, time
 from benchmarks import workload
@@ -33,11 +32,7 @@ print(time.process_time() - started)
 def both_releases(folder):
     """For each, how to run Python on it."""
     old = folder / RELEASED
-    old.mkdir(exist_ok=True)
-    archive = subprocess.check_output(["git", "archive", RELEASED], cwd=ROOT)
-    subprocess.run(["tar", "-x"], input=archive, cwd=old, check=True)
-    paths = os.pathsep.join(str(old / each) for each in _SOURCES)
-    return {"cwd": ROOT}, {"cwd": old, "env": os.environ | {"PYTHONPATH": paths}}
+    return {"cwd": ROOT}, {"cwd": old, "env": os.environ | {"PYTHONPATH": unpack(old)}}
 
 
 def restores_s(folder):

@@ -44,8 +44,9 @@ def web(
 
     from rackfit.web import server
     from rackfit.web.options import WebOptions
+    from rackfit_bus.collector import pace_the_collector
     from rackfit_bus.logs import configure_logs
-    from rackfit_bus.serving.process import pace_the_collector, stop_on_signal
+    from rackfit_bus.serving.process import stop_on_signal
 
     options = WebOptions(allowed_hosts or (), allow_writes, issuer, audience, client_id, timeout)
 

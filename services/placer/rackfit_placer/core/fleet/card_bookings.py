@@ -5,6 +5,7 @@ from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import Final
 
 from rackfit_placer.core.model.cards import CardKind, CardNeed, CardOrder, CardUse, KindTest
+from rackfit_placer.core.model.copies import one_copy
 from rackfit_proto.units import MILLI, ceil_div
 
 _UNUSED: Final[CardUse] = (0, 0)
@@ -83,7 +84,7 @@ class CardBookings:
     def book(self, indexes: tuple[int, ...], need: CardNeed, sign: int) -> None:
         for index in indexes:
             milli, memory = self._booked.get(index, _UNUSED)
-            self._booked[index] = milli + sign * need.milli, memory + sign * need.memory
+            self._booked[index] = one_copy((milli + sign * need.milli, memory + sign * need.memory))
             self._recount(index)
 
     def withhold(self, index: int, sign: int) -> None:

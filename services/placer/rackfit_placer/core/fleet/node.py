@@ -6,6 +6,7 @@ from rackfit_placer.core.fleet.card_bookings import CardBookings
 from rackfit_placer.core.fleet.slice_bookings import SliceBookings
 from rackfit_placer.core.fleet.zones import Ask, Zones, times_within
 from rackfit_placer.core.model.cards import CardOrder, KindTest, of_one_model
+from rackfit_placer.core.model.copies import one_copy
 from rackfit_placer.core.model.description import Description
 from rackfit_placer.core.model.placement import Placement
 from rackfit_placer.core.model.request import Shape
@@ -53,13 +54,14 @@ class Node:
         kinds = frozenset(filter(None, description.cards))
         # A node's make is all that a policy sees of its description. Where its cards differ, it
         # matters which of them is free, so such a node has a make of its own.
-        self.make: Hashable = (
+        make = (
             kinds if len(kinds) < 2 else self.name,
             *(*description.capacity, self.cards.capacity_milli),
             *(description.closed, description.unschedulable, description.evicting),
             *(description.needs_image, description.whole_cards_only),
             *(description.taints, frozenset(description.slice_kinds)),
         )
+        self.make: Hashable = one_copy(make)
         if description.slices or self.slices:
             self._sliced().layout = description.slices
         if description.zones and self.zones is None:

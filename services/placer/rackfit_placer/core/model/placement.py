@@ -68,6 +68,8 @@ class Placement(NamedTuple):
 
 def by_node(placements: Sequence[Placement]) -> Mapping[str, Sequence[Placement]]:
     """Leaves out the members whose node is lost."""
+    if len(placements) == 1 and not placements[0].lost:
+        return {placements[0].node: placements}
     found: dict[str, list[Placement]] = {}
     for placement in placements:
         if not placement.lost:

@@ -7,6 +7,7 @@ from typing import Final, NamedTuple
 from rackfit_placer.core.model import validation
 from rackfit_placer.core.model.card_requests import card_need, slice_need
 from rackfit_placer.core.model.cards import CardKind, CardNeed
+from rackfit_placer.core.model.copies import one_copy
 from rackfit_placer.core.model.filters import Condition, NodeFilter, conditions_of
 from rackfit_placer.core.model.launch import LAUNCH_FIELDS
 from rackfit_placer.core.model.taints import EVERY_TAINT, read_tolerations
@@ -109,10 +110,8 @@ def read_request(
     body = nameless.SerializeToString()
     read = _known_terms if len(body) <= _CACHED_BYTES else _terms
     shape, time_limit_s, never_borrow, nice, reservation = read(body, reads_slices)
-    qos_name, account = (
-        qos_name.lower() or given_qos or qos.NORMAL,
-        account.lower() or given_account,
-    )
+    qos_name = one_copy(qos_name.lower() or given_qos or qos.NORMAL)
+    account, user = one_copy(account.lower() or given_account), one_copy(user)
     return Request(shape, qos_name, user, time_limit_s, account, never_borrow, nice, reservation)
 
 

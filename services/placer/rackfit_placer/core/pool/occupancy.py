@@ -11,7 +11,7 @@ from rackfit_placer.core.quota.meter import FACTOR_UNIT
 from rackfit_placer.core.tasks.clock import Due
 from rackfit_placer.core.tasks.task import NEVER, Task
 from rackfit_proto.scheduler_pb2 import PLACED, STOPPING, SUSPENDED
-from rackfit_proto.units import SECOND_NS, ceil_div
+from rackfit_proto.units import INT64_MAX, SECOND_NS, ceil_div
 
 # With so few, it costs little to put the queue in order whenever a task ends.
 _FEW_USERS: Final = 32
@@ -138,13 +138,26 @@ def set_times(pool: Pool, task: Task) -> bool:
         end_ns = deadline_ns = limit_ns(pool, task)
         if task.state == PLACED and pool.settings.startSeconds and not task.inline:
             since_ns = max(task.since_ns, pool.clock.active_since_ns)
-            deadline_ns = min(end_ns, since_ns + pool.settings.startSeconds * SECOND_NS)
+            lease_s = pool.settings.startSeconds + task.extended_s
+            deadline_ns = min(end_ns, since_ns + lease_s * SECOND_NS)
     moved = set_deadline(pool, task, deadline_ns if deadline_ns < NEVER else 0)
     if not task.inline:
         pool.bookings.set_end(task, (end_ns, task.placed_ns, task.arrival))
         if (until_ns := exempt_until_ns(pool, task)) > pool.clock.now_ns:
             pool.clock.set(Due.EXEMPTION, task.arrival, until_ns, task)
     return moved
+
+
+def extend_lease(pool: Pool, task: Task) -> bool:
+    """If its executor's report may still wait its turn. In steps, since a backlog can end soon."""
+    more_s = min(pool.clock.backlog_s - task.extended_s, task.extended_s + 1)
+    if more_s <= 0:
+        return False
+    task.extended_s, task.revision = task.extended_s + more_s, task.revision + 1
+    if task.state == STOPPING:
+        set_deadline(pool, task, min(task.deadline_ns + more_s * SECOND_NS, INT64_MAX))
+    set_times(pool, task)
+    return True
 
 
 def set_deadline(pool: Pool, task: Task, deadline_ns: int) -> bool:

@@ -57,6 +57,9 @@ class FairShare:
     def user(self, name: str) -> User:
         return self.users.get(name) or self.users.setdefault(name, User())
 
+    def tasks_of(self, name: str) -> int:
+        return self.users.get(name, _NEWCOMER).tasks
+
     def count_task(self, name: str, sign: int) -> None:
         self.user(name).tasks += sign
         self._drop_if_idle(name)

@@ -2,8 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Final, NamedTuple
 
+from rackfit_placer.core.model.cards import card_amounts
 from rackfit_placer.core.model.changes import Change, RecordKey, RecordKind
 from rackfit_placer.core.model.placement import Placement
 from rackfit_placer.core.model.request import Request, Shape
@@ -13,7 +15,18 @@ from rackfit_placer.core.tasks.task import Task
 from rackfit_proto.qos import CPU, JOB, MEMORY, NODE
 
 
+@lru_cache(maxsize=4096)
+def _amounts_of_one(cpu: int, memory: int, model: str, product: str, milli: int) -> dict[str, int]:
+    cards = card_amounts(model, product, "", milli) if milli >= 0 else {}
+    return {JOB: 1, CPU: cpu, MEMORY: memory, NODE: 1, **cards}
+
+
 def amounts_held(shape: Shape, placements: Sequence[Placement]) -> dict[str, int]:
+    """Tasks that are alike share the result, so it must not be changed."""
+    if shape.members == 1 == len(placements) and not shape.slices:
+        only = placements[0]
+        milli = only.card_milli if shape.cards else -1
+        return _amounts_of_one(shape.cpu, shape.memory, only.model, only.product, milli)
     amounts = {
         JOB: 1,
         CPU: shape.cpu * shape.members,
