@@ -1,12 +1,9 @@
 """Two agents that run real processes, on a real broker."""
 
 import asyncio
-import io
 import os
 import signal
-import subprocess
 import sys
-import tarfile
 import time
 from contextlib import ExitStack
 from pathlib import Path
@@ -15,14 +12,13 @@ import psutil
 import pytest
 
 from harness.client import Client
-from harness.events import ROOT, add_qos, brief, node, task
+from harness.events import add_qos, brief, node, task
 from harness.processes import RACKFIT, serving, until, wait_for_line
 from rackfit.local.child import Child
 from rackfit.local.stack import wait_until_ready
 from rackfit_proto import Node, ServerReply
 from tests.broker.test_refusals import small_records_only
 
-RELEASED = "d31888e"
 # Notes each launch, and runs until the test makes the file that it waits for.
 WORKER = """
 import os, pathlib, signal, sys, time
@@ -231,18 +227,11 @@ def test_it_promises_to_report_and_does_so_while_nvidia_smi_hangs(site):
     assert len(askers) == len(set(askers))
 
 
-def test_the_released_agents_folder_opens_and_its_tasks_are_taken_over(site):
-    archive = subprocess.run(["git", "archive", RELEASED], cwd=ROOT, capture_output=True)
-    if archive.returncode:
-        pytest.skip("the released commit is not in this checkout")
-    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-        files.extractall(released := site.folder / "released", filter="data")
-    roots = [released / "client", *released.glob("services/*"), *released.glob("shared/*")]
-    program = "env", f"PYTHONPATH={':'.join(map(str, roots))}", *RACKFIT
-    agent = site.start_agent("c", "--run-commands", program=program)
+def test_the_released_agents_folder_opens_and_its_tasks_are_taken_over(site, released):
+    agent = site.start_agent("c", "--run-commands", program=(*released, *RACKFIT))
     for name in "lasts", "ends-meanwhile", "cancelled":
         site.submit(name, nodeName="c", status=3 if name == "ends-meanwhile" else 0)
-        assert str(released) in site.process(f"{name}.1.0").parent().cmdline()[-1]
+        assert "/released" in site.process(f"{name}.1.0").parent().cmdline()[-1]
     agent.stop()
     site.let_end("ends-meanwhile.1.0")
     site.start_agent("c", "--run-commands")

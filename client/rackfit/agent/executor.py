@@ -185,7 +185,7 @@ class Executor:
 
     def _launch(self, run: Run, cuda_names: Mapping[int, str]) -> None:
         for rank, member in run.members.items():
-            if member.launched:
+            if member.launched or self._must_wait_for_cards(run):
                 continue
             if os.geteuid() == 0 and not run.identity:
                 self._warn_once(
@@ -201,6 +201,11 @@ class Executor:
                 rank=rank,
                 output=str(member.folder / "output"),
             )
+
+    def _must_wait_for_cards(self, run: Run) -> bool:
+        """A node that was lost comes back empty, though a gang may still be stopping on it."""
+        leaving = (each for each in self._runs.values() if each.is_stopping_gang)
+        return any(each.alive() and each.cards() & run.cards() for each in leaving)
 
     def _warn_once(self, message: str) -> None:
         if message not in self._warned:

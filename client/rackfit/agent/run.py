@@ -10,7 +10,7 @@ from google.protobuf import json_format
 from rackfit.agent.folders import Label
 from rackfit.agent.member import Member
 from rackfit.executing.output_server import Owner
-from rackfit_proto import Event, Finish, ServerReply
+from rackfit_proto import Event, Finish, ServerReply, State
 from rackfit_proto.scheduler_pb2 import Endpoint
 from rackfit_proto.units import INT64_MAX, set_ns
 
@@ -42,6 +42,15 @@ class Run:
     def ports(self) -> tuple[int, int]:
         endpoint = self.reply.endpoint if self.reply.HasField("endpoint") else self.offered
         return (endpoint.masterPort, endpoint.port) if endpoint else (0, 0)
+
+    def cards(self) -> set[int | str]:
+        """Those of its members here: slices by their UUIDs, and else cards by their indexes."""
+        places = [self.reply.placements[rank] for rank in self.members]
+        return {card for place in places for card in (*place.gpuSlices,) or place.gpus}
+
+    @property
+    def is_stopping_gang(self) -> bool:
+        return self.reply.state == State.STOPPING and len(self.reply.placements) > len(self.members)
 
     def alive(self) -> bool:
         return any(member.alive() for member in self.members.values())

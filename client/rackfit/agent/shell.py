@@ -1,7 +1,6 @@
 """The agent's side of Kafka. Its tasks go on while Kafka, or the agent itself, is away."""
 
 import asyncio
-import logging
 import time
 from collections.abc import AsyncIterator
 from contextlib import suppress
@@ -18,7 +17,6 @@ from rackfit_bus.kafka.admin import has_topic
 from rackfit_bus.kafka.caller import write
 from rackfit_bus.kafka.clients import KAFKA_FAILURES, KAFKA_REFUSALS, REQUEST_TIMEOUT_S, Cluster
 from rackfit_bus.kafka.reader import TopicReader, end_offsets, open_reader
-from rackfit_bus.logs import configure_logs
 from rackfit_bus.racing import first_of
 from rackfit_bus.records import EVENT_HEADERS, IDENTITY, Outgoing
 from rackfit_bus.serving.process import stop_on_signal
@@ -32,14 +30,6 @@ _RETRY_S: Final = 1
 _SWEEP_S: Final = 60
 
 log = structlog.get_logger()
-
-
-def configure_agent_logs(pool: str, node: str) -> None:
-    """The log may be on a full disk, and a `logging` handler drops what it cannot write."""
-    configure_logs("info", service="agent", pool=pool, node=node)
-    lines = logging.Logger("agent")
-    lines.addHandler(logging.StreamHandler())
-    structlog.configure(logger_factory=lambda *_: lines)
 
 
 class Upkeep(NamedTuple):

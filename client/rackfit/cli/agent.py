@@ -106,9 +106,10 @@ def agent(
     from rackfit.agent.host import Host
     from rackfit.agent.launching import Means
     from rackfit.agent.network import own_address
-    from rackfit.agent.shell import Agent, Upkeep, configure_agent_logs
+    from rackfit.agent.shell import Agent, Upkeep
     from rackfit.formats import taint_words
     from rackfit.formats.task_fields import named_size
+    from rackfit_bus.logs import configure_logs
 
     pairs = [label.partition("=") for label in labels or ()]
     if not all(key and equals for key, equals, _ in pairs):
@@ -124,7 +125,7 @@ def agent(
         host.health = HealthCheck(_program("--health-check", health_check))
     if engine:
         _program("--container-engine", Path(engine))
-    configure_agent_logs(pool, name)
+    configure_logs("info", service="agent", pool=pool, node=name)
     executor = None
     if run_commands:
         address = address or own_address(cluster.bootstrap)

@@ -1,5 +1,6 @@
 """The executor with real processes, given the replies that a placer would send."""
 
+import os
 import signal
 import subprocess
 import sys
@@ -8,7 +9,7 @@ import pytest
 
 from harness.processes import until
 from rackfit.agent.executor import Executor
-from rackfit_proto import Finish, State
+from rackfit_proto import Finish, ServerReply, State
 from rackfit_proto.errors import RackfitError
 from tests.support.agent import Task, states
 
@@ -128,3 +129,32 @@ def test_records_that_cannot_be_read_are_refused_and_kept(tmp_path, text):
     with pytest.raises(RackfitError, match=str(tmp_path)):
         Executor("n", tmp_path, "pool")
     assert (tmp_path / "runs.json").read_text() == text
+
+
+def test_a_card_of_a_gang_that_is_still_stopping_is_not_handed_on(tmp_path):
+    """The placer gives it out when the node has been lost, and has come back."""
+    executor = Executor("n", tmp_path, "pool", {"PATH": os.environ["PATH"]})
+    script = f"trap '' TERM; touch {tmp_path}/$0; until [ -e {tmp_path}/go ]; do sleep 0.02; done"
+
+    def tell(name, state, *seats):
+        reply = ServerReply(task=name, state=state, attempt=1, revision=1)
+        reply.request.command[:], reply.deadline.seconds = ["sh", "-c", script, name], 2**32
+        for node, card in seats:
+            reply.placements.add(node=node, gpus=[card])
+        executor.see(reply, 0)
+
+    def runs(name):
+        list(executor.step({}))
+        return (tmp_path / name).exists()
+
+    for state in State.PLACED, State.RUNNING:
+        tell("gang", state, ("n", 0), ("far", 0))
+    until(lambda: runs("gang"))
+    tell("gang", State.STOPPING, ("n", 0), ("far", 0))
+    for state in State.PLACED, State.RUNNING:
+        tell("same", state, ("n", 0))
+        tell("other", state, ("n", 1))
+    until(lambda: runs("other"))
+    assert not (tmp_path / "tasks" / "0-same").exists()
+    (tmp_path / "go").touch()
+    until(lambda: runs("same"))
