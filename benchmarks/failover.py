@@ -1,7 +1,10 @@
 """How long decisions stop when the active placer ends, with default settings and a hot standby."""
 
 import argparse
+import os
 import signal
+import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -13,10 +16,29 @@ from harness.processes import up, wait_for_line
 from rackfit.local.stack import start_service
 
 
+def takeovers_on_a_busy_host(client, placers, seconds):
+    """Beside four programs for each core that never rest, under as many requests as it can take."""
+
+    def taken():
+        return sum(each.output().count('"phase": "taking-over"') for each in placers)
+
+    before, ends, sent = taken(), time.monotonic() + seconds, 0
+    spin = sys.executable, "-c", f"import time\nwhile time.monotonic() < {ends}: pass"
+    hogs = [subprocess.Popen(spin) for _ in range(4 * os.cpu_count())]
+    while time.monotonic() < ends:
+        for number in range(sent, sent := sent + 1000):
+            client.submit(task(f"busy-{number}", cpus=10_000))
+        client.replies.take(1000)
+    for hog in hogs:
+        hog.wait()
+    print(f"{taken() - before} takeovers in {seconds} s and {sent:,} requests on a busy host")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
-    rounds = parser.parse_args().rounds
+    parser.add_argument("--busy-seconds", type=int, default=120)
+    arguments = parser.parse_args()
     nodes, tasks = workloads.generated(5000, 50_000)
     with tempfile.TemporaryDirectory() as scratch, up(scratch, "--broker-only") as (_, bootstrap):
         active = start_service("placer", bootstrap, Path(scratch, "a.log"))
@@ -28,7 +50,7 @@ def main():
                 for each in tasks:
                     client.submit(each)
                 client.replies.take(len(tasks))
-                for how in (signal.SIGKILL, signal.SIGTERM) * rounds:
+                for how in (signal.SIGKILL, signal.SIGTERM) * arguments.rounds:
                     wait_for_line(standby, phase="standby")
                     time.sleep(5)
                     started = time.perf_counter()
@@ -42,6 +64,8 @@ def main():
                     active.process.wait()
                     active.start()
                     active, standby = standby, active
+                wait_for_line(standby, phase="standby")
+                takeovers_on_a_busy_host(client, (active, standby), arguments.busy_seconds)
         finally:
             active.kill()
             standby.kill()

@@ -47,6 +47,7 @@ _REASONS = {
     "AssocGuarantee": ("waits", "It never borrows, and its account's guarantee is taken"),
     "InvalidRequest": ("is rejected", "A field breaks a rule; `error` names it"),
     "PoolFull": ("is rejected", "The pool holds as many tasks as it may"),
+    "UserFull": ("is rejected", "Its user has as many tasks in the pool as one may"),
     "Cancelled": ("stops", "It was cancelled"),
     "TimeLimit": ("stops", "Its time limit ran out, or a budget did"),
     "MemberFailed": ("stops", "Another member of the gang failed"),

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import pytest
 
 from harness.processes import serving
+from harness.released import unpack
 from rackfit.local.broker import Broker, free_port
 from rackfit.local.jars import MissingToolError, find_jars, find_java
 
@@ -60,6 +61,15 @@ def own_broker(tmp_path):
     """For a test that stops the broker, or that spoils the QoS topics."""
     with running_broker(tmp_path / "broker") as broker:
         yield broker
+
+
+@pytest.fixture(scope="session")
+def released(tmp_path_factory):
+    """Before a command of Python's, it makes that run the first release's code."""
+    try:
+        return "env", f"PYTHONPATH={unpack(tmp_path_factory.mktemp('released'))}"
+    except LookupError as error:
+        pytest.skip(str(error))
 
 
 @pytest.fixture

@@ -1,7 +1,11 @@
 """Elections, failover and outages, with real processes on a real broker."""
 
 import asyncio
+import resource
 import signal
+import sys
+import time
+from collections import Counter
 from contextlib import ExitStack
 
 import pytest
@@ -12,8 +16,25 @@ from harness.client import Client
 from harness.events import add_qos, brief, node, request, task
 from harness.processes import log_lines, rackfit, serving, wait_for_line
 from rackfit.local.broker import free_port
+from rackfit.local.child import Child
 from rackfit.local.stack import ALONE, start_service
 from rackfit_proto import QosResult
+
+# It takes twice as long over one task as a dead leader is waited for.
+SLOW = """
+import time
+from rackfit.cli import app
+from rackfit_placer.service import PlacerMachine
+
+handle = PlacerMachine.handle
+
+def slowly(machine, record, *more):
+    time.sleep(4.5 * (b"slow" in record.value))
+    handle(machine, record, *more)
+
+PlacerMachine.handle = slowly
+app()
+"""
 
 
 @pytest.fixture
@@ -80,6 +101,50 @@ def test_a_paused_leader_that_wakes_publishes_nothing_and_stands_by(client, plac
 
     assert brief(client.decide(task("last", 4))) == "QUEUED Resources"
     assert (terms(placer), terms(standby)) == ([1], [2])
+
+
+def test_a_leader_in_a_long_decision_answers_the_roll_call_and_stays(
+    cluster, name, start, tmp_path
+):
+    flags = "serve", "placer", "--config=/dev/null", f"--bootstrap={cluster.bootstrap}"
+    slow = Child("placer", [sys.executable, "-c", SLOW, *flags, f"--pool={name}"], tmp_path / "log")
+    try:
+        wait_for_line(slow, event="ready")
+        standby = start("placer", cluster.bootstrap, f"--pool={name}")
+        wait_for_line(standby, phase="standby")
+        with Client(cluster.bootstrap, name) as client:
+            assert brief(client.decide(task("slow"))) == "QUEUED NoNodeFits"
+            assert brief(client.decide(task("next"))) == "QUEUED NoNodeFits"
+        assert (terms(slow), terms(standby)) == ([1], [])
+    finally:
+        slow.kill()
+
+
+def test_a_placer_whose_log_is_on_a_full_disk_goes_on(client, placer):
+    room = resource.prlimit(placer.process.pid, resource.RLIMIT_FSIZE)
+    resource.prlimit(placer.process.pid, resource.RLIMIT_FSIZE, (0, room[1]))
+    assert [brief(client.decide(task(name))) for name in "abc"] == ["PLACED n1"] * 3
+    resource.prlimit(placer.process.pid, resource.RLIMIT_FSIZE, room)
+    assert terms(placer) == [1]
+
+
+def test_a_report_behind_a_burst_is_in_time(cluster, name, tmp_path):
+    flags = f"--pool={name}", "--start-seconds=2", "--max-user-tasks=100"
+    with (
+        serving("placer", cluster.bootstrap, tmp_path, *flags) as placer,
+        Client(cluster.bootstrap, name) as client,
+    ):
+        client.put_nodes([node("n1", cpus=8)])
+        client.decide(task("leased", user="ann"))
+        placer.process.send_signal(signal.SIGSTOP)  # For less than would renew every lease.
+        for number in range(3000):
+            client.submit(task(f"t{number}", cpus=9, user="script"))
+        client.report("started", "leased")
+        client.flush()
+        time.sleep(2.5)
+        placer.process.send_signal(signal.SIGCONT)
+        told = Counter(map(brief, client.take_replies(3001)))
+    assert told == {"QUEUED NoNodeFits": 100, "REJECTED UserFull": 2900, "RUNNING n1": 1}
 
 
 def test_the_qos_service_has_a_standby_too(cluster, name, start):

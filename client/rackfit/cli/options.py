@@ -160,6 +160,10 @@ class PoolOptions:
     max_tasks: Annotated[
         int | None, _count("--max-tasks", "How many tasks may wait or run; 2000000 by default.")
     ] = None
+    max_user_tasks: Annotated[
+        int | None,
+        _count("--max-user-tasks", "The same for each user; 500000 by default, 0 for none."),
+    ] = None
     node_silent_seconds: Annotated[
         int | None, _time("--node-silent-seconds", "Close a node with no report for so long.")
     ] = None
@@ -200,6 +204,7 @@ class PoolOptions:
             rememberSeconds=self.remember_seconds,
             rememberTasks=self.remember_tasks,
             maxTasks=self.max_tasks,
+            maxUserTasks=self.max_user_tasks,
             nodeSilentSeconds=self.node_silent_seconds,
             nodeLostSeconds=self.node_lost_seconds,
             startSeconds=self.start_seconds,

@@ -23,8 +23,8 @@ POOL: Final = "default"
 _OUTCOME_NUMBERS: Final = 2**32
 
 
-def tick_at(time_ns: int) -> Event:
-    event = Event(tick=Empty())
+def tick_at(time_ns: int, backlog_s: int = 0) -> Event:
+    event = Event(tick=Empty(), backlogSeconds=backlog_s)
     set_ns(event.time, time_ns)
     return event
 
@@ -82,7 +82,8 @@ class Engine:
         self.events, self._logged = self.events + 1, event
         if not (self.watcher or self.stand_ins.scripts or event.HasField("run")):
             return self.decide(event)
-        outcomes = self.catch_up(self.heard_until(event), self.events) + self.decide(event)
+        outcomes = self.catch_up(self.heard_until(event), self.events, event.backlogSeconds)
+        outcomes += self.decide(event)
         return outcomes + self.catch_up(self.placer.now_ns, self.events)
 
     def heard_until(self, event: Event) -> int:
@@ -92,7 +93,7 @@ class Engine:
             return min(time_ns, deadline_ns - 1)
         return time_ns
 
-    def catch_up(self, to_ns: int, order: int) -> list[Outcome]:
+    def catch_up(self, to_ns: int, order: int, backlog_s: int = 0) -> list[Outcome]:
         """Lets deadlines fall and stand-ins report, one instant after another."""
         outcomes = []
         while True:
@@ -100,7 +101,7 @@ class Engine:
             if due and due > (to_ns, order):
                 due = None
             if deadline_ns is not None and deadline_ns <= (due[0] if due else to_ns):
-                outcomes += self._place(tick_at(deadline_ns))
+                outcomes += self._place(tick_at(deadline_ns, backlog_s))
             elif due:
                 outcomes += self._place(self.stand_ins.take())
             else:
@@ -177,7 +178,7 @@ class Engine:
         return outcomes if update is None else outcomes + self._place(publishing(update))
 
     def _tick(self, event: Event) -> list[Outcome]:
-        return self._place(Event(time=event.time, tick=Empty()))
+        return self._place(tick_at(to_ns(event.time), event.backlogSeconds))
 
     def _place(self, event: Event, scripts: Casting | None = None) -> list[Outcome]:
         (notices, answer, arrived), watcher = self.placer.apply(event), self.watcher
@@ -200,6 +201,7 @@ class Engine:
 
     def _overridden(self, event: Event) -> Event:
         result = Event(time=event.time, settings=as_meant(event.settings))
+        result.backlogSeconds = event.backlogSeconds
         for field, _ in self._overrides.ListFields():
             result.settings.ClearField(field.name)  # type: ignore[arg-type]
         return result

@@ -52,7 +52,7 @@ class Baseline:
             return
         engine.events += 1
         heard_ns = engine.heard_until(event)
-        engine.catch_up(heard_ns, engine.events)
+        engine.catch_up(heard_ns, engine.events, event.backlogSeconds)
         kind = event.WhichOneof("kind")
         if engine.view.denial(event):
             engine.decide(event)  # It changed nothing, and must not in the second replay.

@@ -22,6 +22,7 @@ from rackfit_placer.core.placer import EDITION, STATE_FORMAT, Placer, settings_w
 from rackfit_placer.core.view import View
 from rackfit_placer.inputs import event_for
 from rackfit_placer.journal import JOURNAL_FORMAT, SNAPSHOT_KEY, Journal
+from rackfit_placer.pool_time import PoolTime
 from rackfit_placer.readings import readings
 from rackfit_proto import (
     Attempt,
@@ -71,14 +72,22 @@ class PlacerMachine:
         self._chosen, self._verifier = chosen, verifier
         self.placer = Placer(records)
         self._journal = Journal(pool.journal, self.placer, records)
-        self._now_ns = 0
+        self._time = PoolTime()
+        self._now_ns = self._unread_ms = 0
 
     def next_deadline_ns(self) -> int | None:
         """A snapshot is written a little at a time, and must go on in an idle pool too."""
-        deadline_ns = self.placer.next_deadline_ns()
+        deadline_ns = self._pools_deadline_ns()
         if self._journal.snapshot:
             return min(self._now_ns + _SNAPSHOT_PAUSE_NS, deadline_ns or INT64_MAX)
         return deadline_ns
+
+    def _pools_deadline_ns(self) -> int | None:
+        deadline_ns = self.placer.next_deadline_ns()
+        return None if deadline_ns is None else self._time.on_clock(deadline_ns)
+
+    def note_unread(self, sent_ms: int) -> None:
+        self._unread_ms = sent_ms
 
     def check_can_lead(self) -> None:
         """A flag that was forgotten must not open the pool to everyone."""
@@ -105,7 +114,7 @@ class PlacerMachine:
 
     def tick(self, now_ns: int, outbox: Outbox) -> None:
         self._now_ns = now_ns
-        if (deadline_ns := self.placer.next_deadline_ns()) is not None and deadline_ns <= now_ns:
+        if (deadline_ns := self._pools_deadline_ns()) is not None and deadline_ns <= now_ns:
             self._apply(Event(tick=Empty()), None, now_ns, outbox)
 
     def end_batch(self, outbox: Outbox) -> Iterable[tuple[str, bytes | None]]:
@@ -118,7 +127,9 @@ class PlacerMachine:
         return readings(View(self.placer))
 
     def _apply(self, event: Event, cause: Record | None, now_ns: int, outbox: Outbox) -> None:
-        set_ns(event.time, max(now_ns, self.placer.now_ns))
+        set_ns(event.time, self._time.at(now_ns, self.placer.now_ns))
+        waited_ms = now_ns // 1_000_000 - self._unread_ms if self._unread_ms > 0 else 0
+        event.backlogSeconds = max(waited_ms // 1000, 0)
         notices, answer, _ = self.placer.apply(event)
         self._journal.add(event, outbox)
         for reply, change in notices:

@@ -42,6 +42,9 @@ class QosMachine:
             self._first_start = False
             self._publish([(NORMAL, self._catalogue.records[NORMAL])], (), outbox)
 
+    def note_unread(self, sent_ms: int) -> None:
+        """It has no leases."""
+
     def handle(self, record: Record, now_ns: int, outbox: Outbox) -> None:
         if reports := self._topics.any_pools_reports.fullmatch(record.topic):
             pool, kind = reports.groups()

@@ -4,9 +4,10 @@ import json
 import logging
 import sys
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import cache
 from json.encoder import encode_basestring_ascii as _quoted
-from typing import Any, Final
+from typing import Any, Final, TextIO, cast
 
 import structlog
 from structlog.typing import Processor
@@ -18,6 +19,21 @@ _LEVELS: Final = logging.getLevelNamesMapping()
 _context: Final[dict[str, str]] = {}
 _stamp: Final = structlog.processors.TimeStamper(fmt="iso", utc=True)
 _encode: Final = json.JSONEncoder().encode
+
+
+class _StandardError:
+    """The log may be on a full disk. That loses lines, and must stop nothing else."""
+
+    def write(self, text: str) -> None:
+        with suppress(OSError):
+            sys.stderr.write(text)
+            sys.stderr.flush()
+
+    def flush(self) -> None:
+        """Each write has."""
+
+
+_log_file: Final = cast("TextIO", _StandardError())
 
 
 def log_many(lines: Iterable[Line]) -> None:
@@ -41,8 +57,7 @@ def log_many(lines: Iterable[Line]) -> None:
             for name, value in fields.items():
                 parts.append(f'"{name}": {(_quoted if type(value) is str else _encode)(value)}, ')
             parts.append(f"{ending(level, event)}\n")
-    sys.stderr.write("".join(parts))
-    sys.stderr.flush()
+    _log_file.write("".join(parts))
 
 
 def configure_logs(level: str, **context: str) -> None:
@@ -60,10 +75,10 @@ def configure_logs(level: str, **context: str) -> None:
     structlog.configure(
         processors=[*stamps, *rendering],
         wrapper_class=structlog.make_filtering_bound_logger(level),
-        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+        logger_factory=structlog.WriteLoggerFactory(_log_file),
         cache_logger_on_first_use=True,
     )
-    libraries = logging.StreamHandler(sys.stderr)
+    libraries = logging.StreamHandler(_log_file)
     libraries.setFormatter(
         structlog.stdlib.ProcessorFormatter(
             foreign_pre_chain=stamps,

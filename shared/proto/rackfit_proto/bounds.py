@@ -25,6 +25,7 @@ MAX_LABEL_KEY_BYTES: Final = 317  # As in Kubernetes.
 MAX_INLINE_NODES: Final = 10_000
 MAX_POOL_NODES: Final = 200_000
 MAX_LIVE_TASK_BYTES: Final = 1 << 30
+MAX_USER_TASK_BYTES: Final = MAX_LIVE_TASK_BYTES // 4
 MEMBER_BYTES: Final = 256  # What each member counts as, beside the request itself.
 MAX_ARRAY_ELEMENTS: Final = 100_000
 MAX_ARRAY_REPLY_BYTES: Final = 256 << 20  # Of the elements that one event could place.

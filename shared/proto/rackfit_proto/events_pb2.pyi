@@ -66,6 +66,7 @@ class Event(_message.Message):
     BY_FIELD_NUMBER: _builtins.int
     TOKENFAULT_FIELD_NUMBER: _builtins.int
     VOUCHER_FIELD_NUMBER: _builtins.int
+    BACKLOGSECONDS_FIELD_NUMBER: _builtins.int
     qosWithdrawn: _builtins.str
     """The name of a QoS that left the catalogue."""
     accountWithdrawn: _builtins.str
@@ -77,6 +78,10 @@ class Event(_message.Message):
     """With no `by`: what was wrong with the token, as a sentence."""
     voucher: _builtins.str
     """A change to a node is by whoever sent the first tick with this value."""
+    backlogSeconds: _builtins.int
+    """The oldest request that was yet to be decided had waited so long. An executor's report may be
+    behind it, so a task's lease that runs out by this event is that much longer.
+    """
     @_builtins.property
     def time(self) -> _timestamp_pb2.Timestamp:
         """Absent in a log: the time of the event before."""
@@ -218,10 +223,11 @@ class Event(_message.Message):
         by: Global___Principal | None = ...,
         tokenFault: _builtins.str = ...,
         voucher: _builtins.str = ...,
+        backlogSeconds: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "accountPublished", b"accountPublished", "accountWithdrawn", b"accountWithdrawn", "activated", b"activated", "addQos", b"addQos", "adopt", b"adopt", "by", b"by", "cancel", b"cancel", "deleteQos", b"deleteQos", "finish", b"finish", "hold", b"hold", "kind", b"kind", "modifyQos", b"modifyQos", "node", b"node", "nodeControl", b"nodeControl", "qosPublished", b"qosPublished", "qosWithdrawn", b"qosWithdrawn", "readOutput", b"readOutput", "release", b"release", "removeAccount", b"removeAccount", "removeNode", b"removeNode", "removeReservation", b"removeReservation", "requeue", b"requeue", "reservation", b"reservation", "run", b"run", "settings", b"settings", "snapshot", b"snapshot", "started", b"started", "status", b"status", "submit", b"submit", "tick", b"tick", "time", b"time", "topology", b"topology", "update", b"update"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "accountPublished", b"accountPublished", "accountWithdrawn", b"accountWithdrawn", "activated", b"activated", "addQos", b"addQos", "adopt", b"adopt", "by", b"by", "cancel", b"cancel", "deleteQos", b"deleteQos", "edition", b"edition", "finish", b"finish", "hold", b"hold", "kind", b"kind", "modifyQos", b"modifyQos", "node", b"node", "nodeControl", b"nodeControl", "qosPublished", b"qosPublished", "qosWithdrawn", b"qosWithdrawn", "readOutput", b"readOutput", "release", b"release", "removeAccount", b"removeAccount", "removeNode", b"removeNode", "removeReservation", b"removeReservation", "requeue", b"requeue", "reservation", b"reservation", "run", b"run", "settings", b"settings", "snapshot", b"snapshot", "started", b"started", "status", b"status", "submit", b"submit", "tick", b"tick", "time", b"time", "tokenFault", b"tokenFault", "topology", b"topology", "update", b"update", "voucher", b"voucher"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "accountPublished", b"accountPublished", "accountWithdrawn", b"accountWithdrawn", "activated", b"activated", "addQos", b"addQos", "adopt", b"adopt", "backlogSeconds", b"backlogSeconds", "by", b"by", "cancel", b"cancel", "deleteQos", b"deleteQos", "edition", b"edition", "finish", b"finish", "hold", b"hold", "kind", b"kind", "modifyQos", b"modifyQos", "node", b"node", "nodeControl", b"nodeControl", "qosPublished", b"qosPublished", "qosWithdrawn", b"qosWithdrawn", "readOutput", b"readOutput", "release", b"release", "removeAccount", b"removeAccount", "removeNode", b"removeNode", "removeReservation", b"removeReservation", "requeue", b"requeue", "reservation", b"reservation", "run", b"run", "settings", b"settings", "snapshot", b"snapshot", "started", b"started", "status", b"status", "submit", b"submit", "tick", b"tick", "time", b"time", "tokenFault", b"tokenFault", "topology", b"topology", "update", b"update", "voucher", b"voucher"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["submit", "started", "finish", "cancel", "status", "node", "removeNode", "addQos", "modifyQos", "deleteQos", "tick", "account", "removeAccount", "activated", "settings", "qosPublished", "qosWithdrawn", "accountPublished", "accountWithdrawn", "adopt", "hold", "release", "requeue", "update", "readOutput", "nodeControl", "reservation", "removeReservation", "topology", "snapshot"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
@@ -731,6 +737,7 @@ class Settings(_message.Message):
     RESERVEDEPTH_FIELD_NUMBER: _builtins.int
     CANCELNEVERSATISFIED_FIELD_NUMBER: _builtins.int
     MAXTASKS_FIELD_NUMBER: _builtins.int
+    MAXUSERTASKS_FIELD_NUMBER: _builtins.int
     SNAPSHOTSECONDS_FIELD_NUMBER: _builtins.int
     policy: _builtins.str
     """For the pool's nodes."""
@@ -770,6 +777,8 @@ class Settings(_message.Message):
     """Cancel a task whose dependency can never hold."""
     maxTasks: _builtins.int
     """With so many that have not ended, a new one is rejected."""
+    maxUserTasks: _builtins.int
+    """The same for each user, whose tasks may also take only a quarter of the pool's bytes. 0: no limit."""
     snapshotSeconds: _builtins.int
     """Between the journal's snapshots. 0: none."""
     @_builtins.property
@@ -796,11 +805,12 @@ class Settings(_message.Message):
         reserveDepth: _builtins.int | None = ...,
         cancelNeverSatisfied: _builtins.bool | None = ...,
         maxTasks: _builtins.int | None = ...,
+        maxUserTasks: _builtins.int | None = ...,
         snapshotSeconds: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_budgetPeriod", b"_budgetPeriod", "_cancelNeverSatisfied", b"_cancelNeverSatisfied", "_cardWeight", b"_cardWeight", "_defaultLeases", b"_defaultLeases", "_fairShare", b"_fairShare", "_halfLifeSeconds", b"_halfLifeSeconds", "_identity", b"_identity", "_inlinePolicy", b"_inlinePolicy", "_maxTasks", b"_maxTasks", "_nodeLostSeconds", b"_nodeLostSeconds", "_nodeSilentSeconds", b"_nodeSilentSeconds", "_policy", b"_policy", "_rememberSeconds", b"_rememberSeconds", "_rememberTasks", b"_rememberTasks", "_requireAccount", b"_requireAccount", "_reserveDepth", b"_reserveDepth", "_safe", b"_safe", "_snapshotSeconds", b"_snapshotSeconds", "_startSeconds", b"_startSeconds", "budgetPeriod", b"budgetPeriod", "cancelNeverSatisfied", b"cancelNeverSatisfied", "cardWeight", b"cardWeight", "defaultLeases", b"defaultLeases", "fairShare", b"fairShare", "halfLifeSeconds", b"halfLifeSeconds", "identity", b"identity", "inlinePolicy", b"inlinePolicy", "maxTasks", b"maxTasks", "nodeLostSeconds", b"nodeLostSeconds", "nodeSilentSeconds", b"nodeSilentSeconds", "pipego", b"pipego", "policy", b"policy", "rememberSeconds", b"rememberSeconds", "rememberTasks", b"rememberTasks", "requireAccount", b"requireAccount", "reserveDepth", b"reserveDepth", "safe", b"safe", "snapshotSeconds", b"snapshotSeconds", "startSeconds", b"startSeconds"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_budgetPeriod", b"_budgetPeriod", "_cancelNeverSatisfied", b"_cancelNeverSatisfied", "_cardWeight", b"_cardWeight", "_defaultLeases", b"_defaultLeases", "_fairShare", b"_fairShare", "_halfLifeSeconds", b"_halfLifeSeconds", "_identity", b"_identity", "_inlinePolicy", b"_inlinePolicy", "_maxTasks", b"_maxTasks", "_maxUserTasks", b"_maxUserTasks", "_nodeLostSeconds", b"_nodeLostSeconds", "_nodeSilentSeconds", b"_nodeSilentSeconds", "_policy", b"_policy", "_rememberSeconds", b"_rememberSeconds", "_rememberTasks", b"_rememberTasks", "_requireAccount", b"_requireAccount", "_reserveDepth", b"_reserveDepth", "_safe", b"_safe", "_snapshotSeconds", b"_snapshotSeconds", "_startSeconds", b"_startSeconds", "budgetPeriod", b"budgetPeriod", "cancelNeverSatisfied", b"cancelNeverSatisfied", "cardWeight", b"cardWeight", "defaultLeases", b"defaultLeases", "fairShare", b"fairShare", "halfLifeSeconds", b"halfLifeSeconds", "identity", b"identity", "inlinePolicy", b"inlinePolicy", "maxTasks", b"maxTasks", "maxUserTasks", b"maxUserTasks", "nodeLostSeconds", b"nodeLostSeconds", "nodeSilentSeconds", b"nodeSilentSeconds", "pipego", b"pipego", "policy", b"policy", "rememberSeconds", b"rememberSeconds", "rememberTasks", b"rememberTasks", "requireAccount", b"requireAccount", "reserveDepth", b"reserveDepth", "safe", b"safe", "snapshotSeconds", b"snapshotSeconds", "startSeconds", b"startSeconds"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_budgetPeriod", b"_budgetPeriod", "_cancelNeverSatisfied", b"_cancelNeverSatisfied", "_cardWeight", b"_cardWeight", "_defaultLeases", b"_defaultLeases", "_fairShare", b"_fairShare", "_halfLifeSeconds", b"_halfLifeSeconds", "_identity", b"_identity", "_inlinePolicy", b"_inlinePolicy", "_maxTasks", b"_maxTasks", "_nodeLostSeconds", b"_nodeLostSeconds", "_nodeSilentSeconds", b"_nodeSilentSeconds", "_policy", b"_policy", "_rememberSeconds", b"_rememberSeconds", "_rememberTasks", b"_rememberTasks", "_requireAccount", b"_requireAccount", "_reserveDepth", b"_reserveDepth", "_safe", b"_safe", "_snapshotSeconds", b"_snapshotSeconds", "_startSeconds", b"_startSeconds", "budgetPeriod", b"budgetPeriod", "cancelNeverSatisfied", b"cancelNeverSatisfied", "cardWeight", b"cardWeight", "defaultLeases", b"defaultLeases", "fairShare", b"fairShare", "halfLifeSeconds", b"halfLifeSeconds", "identity", b"identity", "inlinePolicy", b"inlinePolicy", "maxTasks", b"maxTasks", "nodeLostSeconds", b"nodeLostSeconds", "nodeSilentSeconds", b"nodeSilentSeconds", "pipego", b"pipego", "policy", b"policy", "rememberSeconds", b"rememberSeconds", "rememberTasks", b"rememberTasks", "requireAccount", b"requireAccount", "reserveDepth", b"reserveDepth", "safe", b"safe", "snapshotSeconds", b"snapshotSeconds", "startSeconds", b"startSeconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_budgetPeriod", b"_budgetPeriod", "_cancelNeverSatisfied", b"_cancelNeverSatisfied", "_cardWeight", b"_cardWeight", "_defaultLeases", b"_defaultLeases", "_fairShare", b"_fairShare", "_halfLifeSeconds", b"_halfLifeSeconds", "_identity", b"_identity", "_inlinePolicy", b"_inlinePolicy", "_maxTasks", b"_maxTasks", "_maxUserTasks", b"_maxUserTasks", "_nodeLostSeconds", b"_nodeLostSeconds", "_nodeSilentSeconds", b"_nodeSilentSeconds", "_policy", b"_policy", "_rememberSeconds", b"_rememberSeconds", "_rememberTasks", b"_rememberTasks", "_requireAccount", b"_requireAccount", "_reserveDepth", b"_reserveDepth", "_safe", b"_safe", "_snapshotSeconds", b"_snapshotSeconds", "_startSeconds", b"_startSeconds", "budgetPeriod", b"budgetPeriod", "cancelNeverSatisfied", b"cancelNeverSatisfied", "cardWeight", b"cardWeight", "defaultLeases", b"defaultLeases", "fairShare", b"fairShare", "halfLifeSeconds", b"halfLifeSeconds", "identity", b"identity", "inlinePolicy", b"inlinePolicy", "maxTasks", b"maxTasks", "maxUserTasks", b"maxUserTasks", "nodeLostSeconds", b"nodeLostSeconds", "nodeSilentSeconds", b"nodeSilentSeconds", "pipego", b"pipego", "policy", b"policy", "rememberSeconds", b"rememberSeconds", "rememberTasks", b"rememberTasks", "requireAccount", b"requireAccount", "reserveDepth", b"reserveDepth", "safe", b"safe", "snapshotSeconds", b"snapshotSeconds", "startSeconds", b"startSeconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__budgetPeriod: _TypeAlias = _typing.Literal["budgetPeriod"]  # noqa: Y015
     _WhichOneofArgType__budgetPeriod: _TypeAlias = _typing.Literal["_budgetPeriod", b"_budgetPeriod"]  # noqa: Y015
@@ -820,6 +830,8 @@ class Settings(_message.Message):
     _WhichOneofArgType__inlinePolicy: _TypeAlias = _typing.Literal["_inlinePolicy", b"_inlinePolicy"]  # noqa: Y015
     _WhichOneofReturnType__maxTasks: _TypeAlias = _typing.Literal["maxTasks"]  # noqa: Y015
     _WhichOneofArgType__maxTasks: _TypeAlias = _typing.Literal["_maxTasks", b"_maxTasks"]  # noqa: Y015
+    _WhichOneofReturnType__maxUserTasks: _TypeAlias = _typing.Literal["maxUserTasks"]  # noqa: Y015
+    _WhichOneofArgType__maxUserTasks: _TypeAlias = _typing.Literal["_maxUserTasks", b"_maxUserTasks"]  # noqa: Y015
     _WhichOneofReturnType__nodeLostSeconds: _TypeAlias = _typing.Literal["nodeLostSeconds"]  # noqa: Y015
     _WhichOneofArgType__nodeLostSeconds: _TypeAlias = _typing.Literal["_nodeLostSeconds", b"_nodeLostSeconds"]  # noqa: Y015
     _WhichOneofReturnType__nodeSilentSeconds: _TypeAlias = _typing.Literal["nodeSilentSeconds"]  # noqa: Y015
@@ -858,6 +870,8 @@ class Settings(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__inlinePolicy) -> _WhichOneofReturnType__inlinePolicy | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__maxTasks) -> _WhichOneofReturnType__maxTasks | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__maxUserTasks) -> _WhichOneofReturnType__maxUserTasks | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__nodeLostSeconds) -> _WhichOneofReturnType__nodeLostSeconds | None: ...
     @_typing.overload

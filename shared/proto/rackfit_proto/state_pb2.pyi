@@ -159,6 +159,7 @@ class TaskState(_message.Message):
     SINCE_NS_FIELD_NUMBER: _builtins.int
     RAN_NS_FIELD_NUMBER: _builtins.int
     STOP_NS_FIELD_NUMBER: _builtins.int
+    EXTENDED_S_FIELD_NUMBER: _builtins.int
     STARTED_FIELD_NUMBER: _builtins.int
     HELD_FIELD_NUMBER: _builtins.int
     INTERRUPTED_FIELD_NUMBER: _builtins.int
@@ -214,6 +215,8 @@ class TaskState(_message.Message):
     """Before that."""
     stop_ns: _builtins.int
     """The full length of its STOPPING."""
+    extended_s: _builtins.int
+    """Its lease is so much longer, since requests were waiting."""
     started: _builtins.bool
     held: _builtins.bool
     interrupted: _builtins.bool
@@ -301,6 +304,7 @@ class TaskState(_message.Message):
         since_ns: _builtins.int = ...,
         ran_ns: _builtins.int = ...,
         stop_ns: _builtins.int = ...,
+        extended_s: _builtins.int = ...,
         started: _builtins.bool = ...,
         held: _builtins.bool = ...,
         interrupted: _builtins.bool = ...,
@@ -335,7 +339,7 @@ class TaskState(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "also_passed", b"also_passed", "array_name", b"array_name", "arrival", b"arrival", "attempt", b"attempt", "awaited", b"awaited", "back_offs", b"back_offs", "begin_ns", b"begin_ns", "changed_ns", b"changed_ns", "controlled_by", b"controlled_by", "counts", b"counts", "deadline_ns", b"deadline_ns", "ending", b"ending", "endpoint", b"endpoint", "fate", b"fate", "first_arrival", b"first_arrival", "given_account", b"given_account", "given_qos", b"given_qos", "has_begun", b"has_begun", "held", b"held", "held_by_admin", b"held_by_admin", "inline", b"inline", "interrupted", b"interrupted", "kept_seats", b"kept_seats", "max_wait_s", b"max_wait_s", "passed", b"passed", "placed_ns", b"placed_ns", "queued_ns", b"queued_ns", "ran_ns", b"ran_ns", "reads_slices", b"reads_slices", "reason", b"reason", "record", b"record", "rejection", b"rejection", "report", b"report", "request", b"request", "resumes_ns", b"resumes_ns", "retried", b"retried", "retry_ns", b"retry_ns", "revision", b"revision", "seats", b"seats", "since_ns", b"since_ns", "started", b"started", "state", b"state", "stop_ns", b"stop_ns", "time_limit_s", b"time_limit_s", "unstarted_on", b"unstarted_on", "updates", b"updates", "user", b"user", "victims", b"victims"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "also_passed", b"also_passed", "array_name", b"array_name", "arrival", b"arrival", "attempt", b"attempt", "awaited", b"awaited", "back_offs", b"back_offs", "begin_ns", b"begin_ns", "changed_ns", b"changed_ns", "controlled_by", b"controlled_by", "counts", b"counts", "deadline_ns", b"deadline_ns", "ending", b"ending", "endpoint", b"endpoint", "extended_s", b"extended_s", "fate", b"fate", "first_arrival", b"first_arrival", "given_account", b"given_account", "given_qos", b"given_qos", "has_begun", b"has_begun", "held", b"held", "held_by_admin", b"held_by_admin", "inline", b"inline", "interrupted", b"interrupted", "kept_seats", b"kept_seats", "max_wait_s", b"max_wait_s", "passed", b"passed", "placed_ns", b"placed_ns", "queued_ns", b"queued_ns", "ran_ns", b"ran_ns", "reads_slices", b"reads_slices", "reason", b"reason", "record", b"record", "rejection", b"rejection", "report", b"report", "request", b"request", "resumes_ns", b"resumes_ns", "retried", b"retried", "retry_ns", b"retry_ns", "revision", b"revision", "seats", b"seats", "since_ns", b"since_ns", "started", b"started", "state", b"state", "stop_ns", b"stop_ns", "time_limit_s", b"time_limit_s", "unstarted_on", b"unstarted_on", "updates", b"updates", "user", b"user", "victims", b"victims"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

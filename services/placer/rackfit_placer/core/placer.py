@@ -68,6 +68,7 @@ class Placer:
         """Raises `InvalidInputError`, having changed nothing, for an event that is refused."""
         pool, kind = self.pool, event.WhichOneof("kind")
         now_ns, arrivals = max(pool.clock.now_ns, to_ns(event.time)), pool.tasks.arrivals
+        pool.clock.backlog_s = event.backlogSeconds
         if kind in TASK_HANDLERS:
             advance(pool, now_ns)
             answer = answer_task_event(pool, kind, event)

@@ -27,6 +27,10 @@ class CoreFailedError(Exception):
     """The core raised part-way through a record, so its state cannot be trusted."""
 
 
+def _first_sent_ms(records: Sequence[Record], topic: str) -> int:
+    return next((each.timestamp_ms for each in records if each.topic == topic), 0)
+
+
 class Decider:
     def __init__(
         self,
@@ -47,14 +51,22 @@ class Decider:
         self._state_headers = format_headers(service.state_format)
 
     def decide(
-        self, records: Sequence[Record], offsets: Mapping[str, int], *, unheard: bool
+        self,
+        records: Sequence[Record],
+        offsets: Mapping[str, int],
+        *,
+        unheard: bool,
+        unread_ms: int = 0,
     ) -> tuple[Outbox, Sequence[Record]]:
         """Also gives the records that it left. `offsets` lie past all of `records`.
 
         `unheard` says that for a while nobody could reach the service, so no lease may run out.
+        `unread_ms` is when the first request that waits behind `records` was sent, if one does.
         """
         machine, began_ns = self.machine, self._clock()
         outbox = Outbox(self._service.dead_letters, self._reply_topics)
+        requests = self._service.requests.name
+        machine.note_unread(_first_sent_ms(records, requests) or unread_ms)
         if unheard:
             machine.activate(began_ns, outbox)
         left: Sequence[Record] = ()
@@ -63,7 +75,10 @@ class Decider:
             if index and (outbox.size > MAX_BATCH_BYTES or now_ns - began_ns > MAX_BATCH_NS):
                 left = records[index:]
                 break
+            if record.topic == requests:
+                machine.note_unread(record.timestamp_ms)
             self._handle(record, now_ns, outbox)
+        machine.note_unread(_first_sent_ms(left, requests) or unread_ms)
         deadline_ns, now_ns = machine.next_deadline_ns(), self._clock()
         if deadline_ns is not None and deadline_ns <= now_ns:
             machine.tick(now_ns, outbox)

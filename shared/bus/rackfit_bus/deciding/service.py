@@ -33,6 +33,9 @@ class Machine(Protocol):
     def replay(self, record: Record) -> None:
         """In a standby: decide again what the leader wrote to the journal."""
 
+    def note_unread(self, sent_ms: int) -> None:
+        """When the broker took the oldest request that is yet to be decided. 0: there is none."""
+
     def handle(self, record: Record, now_ns: int, outbox: Outbox) -> None:
         """Raise `InvalidInputError`, having changed nothing, to make the record a dead letter."""
 

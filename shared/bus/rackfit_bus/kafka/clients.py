@@ -99,9 +99,9 @@ class Cluster(Security):
         return self._running(consumer, consumer.stop, consumer._client.close)
 
     def member(
-        self, group: str, topic: str, assignor: type, session_s: float
+        self, group: str, topic: str, assignor: type, session_s: float, rebalance_s: float
     ) -> AbstractAsyncContextManager[AIOKafkaConsumer]:
-        """It is in the group until it stops, or is silent for `session_s`."""
+        """It is in the group until it stops, is silent, or is late for a rebalance."""
         consumer = AIOKafkaConsumer(
             topic,
             **self._common(),
@@ -109,6 +109,7 @@ class Cluster(Security):
             enable_auto_commit=False,
             partition_assignment_strategy=[assignor],
             session_timeout_ms=round(session_s * 1000),
+            rebalance_timeout_ms=round(rebalance_s * 1000),
             heartbeat_interval_ms=_HEARTBEAT_MS,
         )
         return self._running(consumer, consumer.stop, consumer._client.close)

@@ -54,6 +54,7 @@ class Inbox:
         # While the feeds catch up: the requests that this will clear, and the offsets to reach.
         self._catching_up: tuple[int, dict[str, int]] | None = None
         self._blocked_since: dict[Stall, float] = {}
+        self._last_sent_ms = 0  # Of the requests that were taken.
 
     def offsets(self) -> dict[str, int]:
         return {reader.topic: reader.next_offset for reader in self._readers}
@@ -66,6 +67,12 @@ class Inbox:
 
     def lag(self) -> dict[str, int]:
         return {each.topic: each.backlog + len(each.fetched) for each in self._readers}
+
+    def unread_ms(self) -> int:
+        """The first request that is not yet taken was sent no sooner than this. 0: none waits."""
+        if self._requests.fetched:
+            return self._requests.fetched[0].timestamp_ms
+        return self._last_sent_ms if self._requests.backlog else 0
 
     def stall(self) -> Stall | None:
         now, readers = time.monotonic(), (self._requests, *self._feeds)
@@ -95,6 +102,7 @@ class Inbox:
         batch = self._take_feeds()
         for _ in range(min(cleared, MAX_BATCH_RECORDS - len(batch))):
             batch.append(self._requests.fetched.popleft())
+            self._last_sent_ms = batch[-1].timestamp_ms
         for reader in self._followed.values():
             batch += (reader.fetched.popleft() for _ in range(len(reader.fetched)))
         return batch

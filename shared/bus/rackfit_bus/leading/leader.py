@@ -12,6 +12,7 @@ from rackfit_bus.deciding.decider import Decider
 from rackfit_bus.deciding.outbox import Outbox
 from rackfit_bus.deciding.service import Service
 from rackfit_bus.kafka.clients import REQUEST_TIMEOUT_S
+from rackfit_bus.leading.election import Candidacy
 from rackfit_bus.leading.inbox import MAX_BATCH_RECORDS, Inbox
 from rackfit_bus.leading.metrics import Metrics
 from rackfit_bus.leading.phases import OnPhase, Phase
@@ -22,6 +23,7 @@ from rackfit_proto.units import SECOND_NS
 
 # An idle service commits too, or it would never learn that it was fenced or that Kafka is gone.
 _HEARTBEAT_S: Final = 3.0
+_WATCHED_HEARTBEAT_S: Final = 0.5  # It spares a standby the need to call the roll.
 _PAUSE_S: Final = 2.0
 _SLOWEST_BYTES_A_SECOND: Final = 2 << 20
 
@@ -37,7 +39,9 @@ class Leader:
         inbox: Inbox,
         committing: asyncio.Lock,
         metrics: Metrics,
+        candidacy: Candidacy,
     ) -> None:
+        self._candidacy = candidacy
         self._service = service
         self._decider = decider
         self._producer = producer
@@ -74,14 +78,15 @@ class Leader:
 
     def _wait_s(self) -> float:
         deadline_ns = self._decider.machine.next_deadline_ns()
+        heartbeat_s = _WATCHED_HEARTBEAT_S if self._candidacy.is_watched else _HEARTBEAT_S
         if deadline_ns is None:
-            return _HEARTBEAT_S
-        return min(_HEARTBEAT_S, (deadline_ns - time.time_ns()) / SECOND_NS)
+            return heartbeat_s
+        return min(heartbeat_s, (deadline_ns - time.time_ns()) / SECOND_NS)
 
     async def _commit(self, records: list[Record], *, unheard: bool) -> None:
         # One event can take long to decide, and the election's heartbeats must go on meanwhile.
         outbox, left = await asyncio.to_thread(
-            self._decide, records, self._inbox.offsets(), unheard
+            self._decide, records, self._inbox.offsets(), unheard, self._inbox.unread_ms()
         )
         self._inbox.put_back(left)
         if self._publishing:
@@ -100,10 +105,10 @@ class Leader:
             await asyncio.to_thread(self._tell, decided, outbox, self._inbox.lag())
 
     def _decide(
-        self, records: list[Record], offsets: Mapping[str, int], unheard: bool
+        self, records: list[Record], offsets: Mapping[str, int], unheard: bool, unread_ms: int
     ) -> tuple[Outbox, Sequence[Record]]:
         with self._metrics.deciding:
-            return self._decider.decide(records, offsets, unheard=unheard)
+            return self._decider.decide(records, offsets, unheard=unheard, unread_ms=unread_ms)
 
     def _tell(self, decided: list[Record], outbox: Outbox, lag: Mapping[str, int]) -> None:
         self._metrics.count_commit(decided, outbox, lag)

@@ -34,7 +34,7 @@ log = structlog.get_logger()
 
 @dataclass(frozen=True)
 class LoopOptions:
-    failover_s: float = 6  # The least that Kafka allows by default.
+    failover_s: float = 2.25
     skip_lost_input: bool = False
     reply_topics: Sequence[str] = ()
 
@@ -120,7 +120,7 @@ class Loop:
             if candidacy.won.done():
                 break
             await self._enter(Phase.STANDBY)
-            candidacy.known_term = standby.replica.checkpoint.term
+            candidacy.see(standby.replica.checkpoint)
             await standby.step(candidacy.won)
         await self._enter(Phase.TAKING_OVER)
         # The fence: once this producer has started, the state cannot change under us.
@@ -134,7 +134,9 @@ class Loop:
             candidacy.lead(decider.term)
             inputs = open_inbox(cluster, service, last.offsets, self._options.skip_lost_input)
             async with inputs as inbox:
-                leader = Leader(service, decider, producer, inbox, self._committing, self._metrics)
+                leader = Leader(
+                    service, decider, producer, inbox, self._committing, self._metrics, candidacy
+                )
                 await leader.lead(self._enter)
 
     async def _enter(self, phase: Phase) -> None:

@@ -2,7 +2,12 @@
 
 from typing import Final
 
-from rackfit_placer.core.handlers.arrivals import why_full, why_over_limits, why_refused
+from rackfit_placer.core.handlers.arrivals import (
+    why_full,
+    why_over_limits,
+    why_refused,
+    why_user_full,
+)
 from rackfit_placer.core.model.request import Request
 from rackfit_placer.core.model.why import Why
 from rackfit_placer.core.pool import arrays, dependencies, lifecycle, occupancy
@@ -35,6 +40,7 @@ def requeue(pool: Pool, task: Task) -> str:
                 why_refused(pool, request, wanted)
                 or why_full(pool, ended[0], request, len(ended))
                 or why_over_limits(pool, request, len(ended))
+                or why_user_full(pool, ended[0], request, len(ended))
             )
             if why:
                 return _refusal(why)

@@ -5,7 +5,7 @@ from typing import Final
 
 from rackfit_placer.core.model import validation
 from rackfit_placer.core.model.request import Request, read_request
-from rackfit_placer.core.model.why import INVALID_ACCOUNT, POOL_FULL, RESERVATION, Why
+from rackfit_placer.core.model.why import INVALID_ACCOUNT, POOL_FULL, RESERVATION, USER_FULL, Why
 from rackfit_placer.core.pool import lifecycle
 from rackfit_placer.core.pool.pool import Pool
 from rackfit_placer.core.scheduling.account_blockers import why_not_allowed
@@ -20,6 +20,7 @@ from rackfit_proto.bounds import (
     MAX_ARRAY_ELEMENTS,
     MAX_LIVE_TASK_BYTES,
     MAX_TASK_NAME_BYTES,
+    MAX_USER_TASK_BYTES,
     MEMBER_BYTES,
 )
 from rackfit_proto.errors import InvalidInputError, quoted
@@ -112,7 +113,25 @@ def why_full(pool: Pool, newcomer: Task, request: Request, others: int = 0) -> W
     """`others` come with it, as an array's elements do, and are not counted as live yet."""
     if pool.tasks.live + others > pool.settings.maxTasks:
         return Why(POOL_FULL, f"The pool has its limit of {pool.settings.maxTasks} live tasks.")
-    more_bytes = weight(newcomer, request) + others * MEMBER_BYTES * request.shape.members
-    if pool.tasks.live_bytes + more_bytes > MAX_LIVE_TASK_BYTES:
+    if pool.tasks.live_bytes + _bytes_of(newcomer, request, others) > MAX_LIVE_TASK_BYTES:
         return Why(POOL_FULL, f"The live tasks have their limit of {MAX_LIVE_TASK_BYTES} bytes.")
     return None
+
+
+def why_user_full(pool: Pool, newcomer: Task, request: Request, others: int = 0) -> Why | None:
+    """So that one user cannot fill the pool. It does not stop an adoption, which runs already."""
+    most, user = pool.settings.maxUserTasks, request.user
+    if not most:
+        return None
+    held_bytes = pool.tasks.live_bytes_of.get(user, 0)
+    if pool.quota.fair_share.tasks_of(user) + max(others, 1) > most:
+        limit = f"{most} tasks"
+    elif held_bytes + _bytes_of(newcomer, request, others) > MAX_USER_TASK_BYTES:
+        limit = f"{MAX_USER_TASK_BYTES} bytes of tasks"
+    else:
+        return None
+    return Why(USER_FULL, f"The user {quoted(user)} may have at most {limit} waiting or running.")
+
+
+def _bytes_of(newcomer: Task, request: Request, others: int) -> int:
+    return weight(newcomer, request) + others * MEMBER_BYTES * request.shape.members

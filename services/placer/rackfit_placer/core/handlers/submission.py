@@ -10,6 +10,7 @@ from rackfit_placer.core.handlers.arrivals import (
     why_full,
     why_over_limits,
     why_refused,
+    why_user_full,
 )
 from rackfit_placer.core.handlers.inline import Search
 from rackfit_placer.core.model import validation
@@ -83,6 +84,7 @@ def _admit(pool: Pool, sent: ServerRequest, task: Task) -> Why | None:
         dependencies.why_unknown(pool, task, wanted.after)
         or why_full(pool, task, request, size)
         or why_over_limits(pool, request, size or 1)
+        or why_user_full(pool, task, request, size)
     )
     if why:
         return why

@@ -20,6 +20,7 @@ NODES_RESERVED: Final = "ReqNodeNotAvail"
 TIED_TO_OTHERS: Final = (DEPENDENCY, NEVER_SATISFIED, BEGIN_TIME, RESERVATION)
 NOT_STARTED: Final = "NotStarted"
 POOL_FULL: Final = "PoolFull"
+USER_FULL: Final = "UserFull"
 
 
 class Why(NamedTuple):

@@ -213,7 +213,7 @@ def stop(
     deadline_ns = min(max(pool.now_ns, pool.clock.active_since_ns) + stop_ns, INT64_MAX)
     with occupancy.changing_state(pool, task):
         if task.state != STOPPING or deadline_ns < task.deadline_ns:
-            task.deadline_ns, task.stop_ns = deadline_ns, stop_ns
+            task.deadline_ns, task.stop_ns, task.extended_s = deadline_ns, stop_ns, 0
         _set_state(task, cause, STOPPING)
         task.fate, task.reason = fate, reason
     announce(pool, task, cause)
@@ -281,10 +281,12 @@ def expire(pool: Pool, task: Task) -> None:
         task.reason, task.rejection = "MaxWait", "The task waited for longer than maxWaitSeconds."
         _end_wait(pool, task, Cause.DEADLINE, TIMEOUT)
     elif task.state == STOPPING:
-        _leave_nodes(pool, task, Cause.DEADLINE, task.fate, task.reason)
+        if not occupancy.extend_lease(pool, task):
+            _leave_nodes(pool, task, Cause.DEADLINE, task.fate, task.reason)
     elif pool.now_ns < occupancy.limit_ns(pool, task):
-        _note_unstarted(pool, task)
-        _leave_nodes(pool, task, Cause.DEADLINE, QUEUED, "NotStarted")
+        if not occupancy.extend_lease(pool, task):
+            _note_unstarted(pool, task)
+            _leave_nodes(pool, task, Cause.DEADLINE, QUEUED, "NotStarted")
     elif pool.limits_mean_success:
         _leave_nodes(pool, task, Cause.FINISH, FINISHED, "")
     else:
@@ -344,7 +346,7 @@ def _vacate(pool: Pool, task: Task) -> None:
     pool.outbox.just_placed.pop(task, None)
     task.placements, task.fate, task.reason = (), NEW, ""
     task.placed_ns = task.since_ns = task.ran_ns = task.stop_ns = task.resumes_ns = 0
-    task.time_limit_s, task.passed, task.also_passed = 0, 0, ()
+    task.time_limit_s, task.extended_s, task.passed, task.also_passed = 0, 0, 0, ()
     task.started = task.interrupted = False
     task.endpoint = task.report = b""
 

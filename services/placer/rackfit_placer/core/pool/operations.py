@@ -105,6 +105,7 @@ def activate(pool: Pool, at_ns: int) -> None:
     for task in _on_nodes(pool):
         later_ns = min(at_ns + task.stop_ns, INT64_MAX)
         if task.state == STOPPING and task.deadline_ns < later_ns:
+            task.extended_s = 0
             task.revision += occupancy.set_deadline(pool, task, later_ns)
     _restart_leases(pool, at_ns)
 

@@ -18,12 +18,15 @@ _ALWAYS_WRITTEN: Final = (
     "maxTasks",
     "cardWeight",
 )
+# How a placer behaved whose release did not have the setting yet.
+_BEFORE_THEY_CAME: Final = Settings(reserveDepth=1, maxUserTasks=0)
 DEFAULT_SETTINGS: Final = Settings(
     policy=LEAST_FRAGMENTED,
     inlinePolicy="least-allocated",
     rememberSeconds=3600,
     rememberTasks=200_000,
     maxTasks=2_000_000,
+    maxUserTasks=500_000,
     pipego=pipego.STOCK,
     safe=False,
     fairShare=False,
@@ -43,11 +46,12 @@ DEFAULT_SETTINGS: Final = Settings(
 
 
 def as_meant(change: Settings) -> Settings:
-    """A placer writes its settings in full. So if those lack the depth, that placer's was 1."""
+    """A placer writes its settings in full. So if those lack one, its release did not have it."""
     present = {field.name for field, _ in change.ListFields()}
-    if "reserveDepth" in present or not present.issuperset(_ALWAYS_WRITTEN):
+    if not present.issuperset(_ALWAYS_WRITTEN):
         return change
-    meant = Settings(reserveDepth=1)
+    meant = Settings()
+    meant.CopyFrom(_BEFORE_THEY_CAME)
     meant.MergeFrom(change)
     return meant
 

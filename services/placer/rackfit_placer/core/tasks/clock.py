@@ -33,6 +33,7 @@ class Clock:
     def __init__(self) -> None:
         self.now_ns = 0
         self.active_since_ns = 0  # When a placer last took over. Leases count from then at least.
+        self.backlog_s = 0  # As the event that is being decided says.
         self._sorted: SortedList[_Deadline] = SortedList()
         self._entries: dict[tuple[Due, Any], _Deadline] = {}
         self._next_ns: int | None = None

@@ -37,6 +37,7 @@ class Tasks:
         self.arrivals = 0
         self.endings = 0
         self.live_bytes = self.ended_bytes = 0
+        self.live_bytes_of: dict[str, int] = {}  # By user.
         self.live_arrays = 0
 
     @property
@@ -58,16 +59,21 @@ class Tasks:
                 each.revision = rejected.revision
         self.by_name.update({each.name: each for each in elements})
         self.arrivals += len(elements)
-        self.live_bytes += weight_of_each * len(elements)
+        self._weigh(elements[0].request, weight_of_each * len(elements))
 
     def accept(self, task: Task, request: Request) -> None:
         task.request = request
-        self.live_bytes += weight(task, request)
+        self._weigh(request, weight(task, request))
         self.live_arrays += task.array is not None
+
+    def _weigh(self, request: Request, more_bytes: int) -> None:
+        self.live_bytes += more_bytes
+        if total := self.live_bytes_of.pop(request.user, 0) + more_bytes:
+            self.live_bytes_of[request.user] = total
 
     def note_end(self, task: Task) -> None:
         if task.request is not NO_REQUEST:
-            self.live_bytes -= weight(task, task.request)
+            self._weigh(task.request, -weight(task, task.request))
             self.live_arrays -= task.array is not None
             task.user, task.account = task.owner
         self.endings += 1

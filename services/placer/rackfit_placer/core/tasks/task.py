@@ -84,6 +84,7 @@ class Task:
     since_ns: int = 0  # When it last began to run, or was suspended.
     ran_ns: int = 0  # Before that.
     stop_ns: int = 0  # The full length of its STOPPING.
+    extended_s: int = 0  # Its lease is so much longer, since requests were waiting.
     resumes_ns: int = 0  # While it is suspended: when its preemptor's time limit ends.
     started: bool = False
     held: bool = False
