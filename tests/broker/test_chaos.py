@@ -24,7 +24,7 @@ app()
 
 @pytest.mark.timeout(420)
 def test_a_short_chaos_run_passes():
-    size = sized(["--requests=1200", "--faults=3"], ["--requests=2500", "--faults=4"])
+    size = sized(["--faults=12"], ["--faults=60"])
     command = [sys.executable, "-m", "chaos", *size, "--minutes=6"]
     run = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert run.returncode == 0, run.stdout + run.stderr
@@ -37,6 +37,6 @@ def test_the_checker_fails_when_the_fencing_is_removed(cluster, name, tmp_path, 
     with Run(tmp_path, cluster.bootstrap, prefix=name, command=command) as run:
         # Two leaders may also write a state that no placer can restore or go on from.
         with suppress(RackfitError, TimeoutError):
-            run.disturb(seed=1, requests=1500, fault_count=3, only="SIGSTOP of a placer")
+            run.disturb(seed=1, fault_count=3, rate=50, only="SIGSTOP of a placer")
         with pytest.raises(AssertionError, match="was answered 2 times"):
             run.check()

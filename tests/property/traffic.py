@@ -225,8 +225,11 @@ def traffic(rng, length, accounts=None):
     events = _maybe_in_accounts(rng, length, accounts)
     layouts = random.Random(f"layouts {rng.getstate()}")
     events = with_topology(layouts, events) if layouts.random() < 0.4 else events
+    backlogs = random.Random(f"backlogs {rng.getstate()}")
     events = with_details(random.Random(str(senders.getstate())), events)
     for pause, event in in_workflows(senders, events) if senders.random() < 0.5 else events:
+        if backlogs.random() < 0.1:
+            event.backlogSeconds = backlogs.choice([1, 20, 100])
         yield pause, with_sender(senders, event) if identity else event
 
 
@@ -446,5 +449,6 @@ def random_settings(rng):
         "defaultLeases": rng.random() < 0.7,
         "budgetPeriod": rng.choice(["", "", "daily"]),
         "requireAccount": rng.random() < 0.03,
-        "rememberTasks": rng.choice([5, 1000]),
+        "rememberTasks": (remembered := rng.choice([5, 1000])),
+        "maxUserTasks": 25 if remembered == 5 and silent else 0,
     }
