@@ -129,6 +129,8 @@ def _same(record: Record, reply: ServerReply) -> bool:
         return False
     if not published.HasField("record"):  # The first release's replies had none.
         reply.ClearField("record")
+    elif not published.record.HasField("queued"):  # Nor did its state say when a task was queued.
+        reply.record.ClearField("queued")
     return record.key == reply.task.encode() and published == reply
 
 

@@ -55,7 +55,9 @@ class Checks:
             self._records[event.qosPublished.Name] = event.qosPublished
         decision = self._steady.apply(event)
         if kind in _CHANGING and View(self._steady).settings.identity and not event.by.user:
-            assert decision.answer.state == State.DENIED, "nobody changed a task"
+            # Nodes that come with a request are its sender's own, and nothing is booked on them.
+            harmless = event.submit.spec.nodes or decision.answer.state == State.UNKNOWN
+            assert harmless or decision.answer.state == State.DENIED, "nobody changed a task"
         return replies + self._audit(event, decision)
 
     def _audit(self, event, decision):

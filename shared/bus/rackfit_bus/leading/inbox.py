@@ -74,6 +74,13 @@ class Inbox:
             return self._requests.fetched[0].timestamp_ms
         return self._last_sent_ms if self._requests.backlog else 0
 
+    async def look_for_unread(self) -> None:
+        """After this process was paused, `take` can time out before its fetch brings anything."""
+        requests = self._requests
+        if not requests.fetched and requests.blocked_at is None:
+            end = (await end_offsets(self._probe, [requests.topic]))[requests.topic]
+            await _catch_up([requests], {requests.topic: min(end, requests.next_offset + 1)})
+
     def stall(self) -> Stall | None:
         now, readers = time.monotonic(), (self._requests, *self._feeds)
         blocked = [Stall(each.topic, at) for each in readers if (at := each.blocked_at) is not None]
@@ -96,7 +103,7 @@ class Inbox:
                 feeds = [feed.topic for feed in self._feeds]
                 self._catching_up = cleared, await end_offsets(self._probe, feeds)
             cleared, ends = self._catching_up
-            if not await self._catch_up(ends):
+            if not await _catch_up(self._feeds, ends):
                 return []
             self._catching_up = None
         batch = self._take_feeds()
@@ -107,15 +114,6 @@ class Inbox:
             batch += (reader.fetched.popleft() for _ in range(len(reader.fetched)))
         return batch
 
-    async def _catch_up(self, ends: Mapping[str, int]) -> bool:
-        """Gives up for now after a second, so that deadlines still fall during a stall."""
-        give_up_at = time.monotonic() + 1
-        for feed in self._feeds:
-            while not await feed.advance(ends[feed.topic]):
-                if time.monotonic() > give_up_at:
-                    return False
-        return True
-
     def _take_feeds(self) -> list[Record]:
         """Oldest first across the feeds, by the broker's clock."""
         batch: list[Record] = []
@@ -125,6 +123,16 @@ class Inbox:
                 break
             batch.append(min(waiting, key=lambda records: records[0].timestamp_ms).popleft())
         return batch
+
+
+async def _catch_up(readers: Sequence[TopicReader], ends: Mapping[str, int]) -> bool:
+    """Gives up for now after a second, so that deadlines still fall during a stall."""
+    give_up_at = time.monotonic() + 1
+    for reader in readers:
+        while not await reader.advance(ends[reader.topic]):
+            if time.monotonic() > give_up_at:
+                return False
+    return True
 
 
 @asynccontextmanager

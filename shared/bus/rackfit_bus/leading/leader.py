@@ -67,6 +67,8 @@ class Leader:
                 await inbox.follow(followed)
                 next_look = time.monotonic() + _HEARTBEAT_S
             records = await inbox.take(self._wait_s())
+            if self._wait_s() <= 0:  # A lease may be about to run out, with its report unread.
+                await inbox.look_for_unread()
             # Kafka was away, or this process was paused: nobody could be heard, as in a restart.
             unheard = bool(stall) or time.time() - listened_at > _HEARTBEAT_S + _PAUSE_S
             listened_at = time.time()
