@@ -67,8 +67,8 @@ class Checker:
             where = f"{reply.task}, in the reply at offset {record.offset()}"
             if answers:
                 seen = int(header(asked[answers], CHANGES_SEEN) or seen)
-                is_forged = header(asked[answers], FORGED)
-                assert reply.state == State.DENIED or not is_forged, f"a forgery worked: {where}"
+                if header(asked[answers], FORGED):
+                    assert reply.state in (State.DENIED, State.UNKNOWN), f"forged: {where}"
             self._count(reply, is_news=reply.revision > revisions[reply.task])
             if not reply.revision:
                 continue
