@@ -22,17 +22,21 @@ class Running:
 
     def __init__(self, world, reply, rank):
         rng, self._world, self.reply, self.seat = world.rng, world, reply, reply.placements[rank]
-        self.ends_ns = world.now_ns + rng.choice([0, 2, 20, 200, 2000]) * SECOND_NS
+        self.ends_ns = world.now_ns + rng.choice([0, 2, 20, 200, 2000, 2000]) * SECOND_NS
         self.status, self.told_to_stop = rng.choice([0, 0, 0, 3]), False
+        # One that is stuck in a card's driver can outlast SIGKILL by minutes.
+        self._takes_s = {
+            signal.SIGTERM: rng.choice([0, 60, 600]),
+            signal.SIGKILL: rng.choice([0, 1, 600]),
+        }
 
     def is_alive(self):
         return self._world.now_ns < self.ends_ns
 
     def take(self, number):
-        if number in (signal.SIGTERM, signal.SIGKILL) and self.is_alive():
+        if number in self._takes_s and self.is_alive():
             self.told_to_stop = True
-            takes_s = self._world.rng.choice([0, 1] if number == signal.SIGKILL else [0, 60, 60])
-            self.ends_ns = min(self.ends_ns, self._world.now_ns + takes_s * SECOND_NS)
+            self.ends_ns = min(self.ends_ns, self._world.now_ns + self._takes_s[number] * SECOND_NS)
 
     def holdings(self):
         """Thousandths, by card or slice. It counts a share of a card's memory as the least."""
