@@ -8,7 +8,7 @@ import sys
 import time
 from contextlib import contextmanager
 
-from rackfit.local.stack import ALONE, start_service, wait_until_ready
+from rackfit.local.stack import start_service, wait_until_ready
 
 RACKFIT = sys.executable, "-m", "rackfit"
 
@@ -45,7 +45,7 @@ def wait_for_line(service, after=None, **fields):
 
 @contextmanager
 def serving(role, bootstrap, folder, *flags):
-    service = start_service(role, bootstrap, folder / f"{role}.log", [ALONE, *flags])
+    service = start_service(role, bootstrap, folder / f"{role}.log", flags)
     try:
         asyncio.run(asyncio.wait_for(wait_until_ready(service), 90))
         yield service

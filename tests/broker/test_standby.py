@@ -17,7 +17,7 @@ from harness.events import add_qos, brief, node, request, task
 from harness.processes import log_lines, rackfit, serving, wait_for_line
 from rackfit.local.broker import free_port
 from rackfit.local.child import Child
-from rackfit.local.stack import ALONE, start_service
+from rackfit.local.stack import start_service
 from rackfit_proto import QosResult
 
 # It takes twice as long over one task as a dead leader is waited for.
@@ -51,7 +51,7 @@ def start(tmp_path):
         def start(role, bootstrap, *flags):
             grpc = str(free_port())
             log = tmp_path / f"{grpc}.log"
-            service = start_service(role, bootstrap, log, [ALONE, f"--grpc={grpc}", *flags])
+            service = start_service(role, bootstrap, log, [f"--grpc={grpc}", *flags])
             service.grpc = grpc
             stack.callback(service.kill)
             return service
@@ -187,7 +187,7 @@ def test_lost_input_stops_the_service_until_the_operator_skips_it(
     (deleted,) = admin.delete_records([TopicPartition(f"{client.prefix}.requests", 0, 2)]).values()
     deleted.result()
 
-    run = rackfit("serve", "placer", "--bootstrap", cluster.bootstrap, "--pool", name, ALONE)
+    run = rackfit("serve", "placer", "--bootstrap", cluster.bootstrap, "--pool", name)
     assert run.returncode == 1
     assert "no longer holds offset 1" in run.stderr
     assert "--skip-lost-input" in run.stderr

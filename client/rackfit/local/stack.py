@@ -29,8 +29,6 @@ from rackfit_qos.gateway import QosGateway
 
 _WATCH_S: Final = 0.1
 _WEB_PORT: Final = 28080
-# With no standby, a killed service's successor only waits for Kafka to give up on it.
-ALONE: Final = "--failover-seconds=2"
 
 
 class Ports(NamedTuple):
@@ -83,7 +81,7 @@ async def run_stack(
             if chosen:
                 for role, flags in ("qos", chosen.qos_flags), ("placer", chosen.placer_flags):
                     log = folder / f"{role}.log"
-                    services.append(start_service(role, cluster.bootstrap, log, [ALONE, *flags]))
+                    services.append(start_service(role, cluster.bootstrap, log, flags))
                     stack.callback(services[-1].stop)
                 listener = Listener(grpc_address, verifier=chosen.verifier)
                 gateways = (

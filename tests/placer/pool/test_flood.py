@@ -1,12 +1,21 @@
 """One user cannot fill the pool, and no lease runs out behind a backlog of requests."""
 
+from itertools import chain, repeat
+
 import pytest
 
-from harness.events import START_S, World, brief, node, told
+from harness.events import START_S, World, brief, node, request, task, told
+from rackfit_bus.deciding.decider import Decider
+from rackfit_bus.records import Record
+from rackfit_bus.topics import PoolTopics
 from rackfit_placer.core.handlers import arrivals
 from rackfit_placer.core.pool.settings import DEFAULT_SETTINGS
 from rackfit_placer.pool_time import PoolTime
-from rackfit_proto import Event
+from rackfit_placer.service import placer_service
+from rackfit_proto import Event, ServerReply, Settings
+from rackfit_proto.scheduler_pb2 import PLACED, QUEUED
+from rackfit_proto.state_pb2 import Checkpoint
+from rackfit_proto.units import SECOND_NS
 
 
 def test_a_user_at_the_limit_is_refused_and_others_are_not():
@@ -84,3 +93,18 @@ def test_time_goes_on_at_half_speed_after_the_clock_has_jumped_back():
         seen.append(last := time.at(clock, last))
         assert time.at(time.on_clock(last + 30), last) == last + 30
     assert seen == [1000, 1000, 1010, 1050, 1100, 1200]
+
+
+@pytest.mark.parametrize(("took_s", "states"), [(3, [PLACED, QUEUED]), (40, [PLACED])])
+def test_no_lease_runs_out_when_the_clock_jumps_during_a_batch(took_s, states):
+    topics = PoolTopics("default", "rackfit")
+    service = placer_service(topics, Settings(startSeconds=2))
+    sent = (
+        Record(b"n1", node("n1").SerializeToString(), [], topics.nodes.name, 0, 0),
+        Record(None, request(task("leased")).SerializeToString(), [], topics.requests.name, 0, 0),
+    )
+    clock = chain([START_S * SECOND_NS] * 3, repeat((START_S + took_s) * SECOND_NS))
+    decider = Decider(service, service.restore({}), Checkpoint(), clock.__next__, {})
+    outbox, _ = decider.decide(sent, {}, unheard=True)
+    replies = [ServerReply.FromString(each.value) for each in outbox.records[topics.replies.name]]
+    assert [each.state for each in replies][:2] == states

@@ -19,6 +19,7 @@ from rackfit_proto.state_pb2 import Checkpoint
 # Past either, the rest of a batch waits for the next transaction.
 MAX_BATCH_BYTES: Final = 16 << 20
 MAX_BATCH_NS: Final = 500_000_000
+UNHEARD_NS: Final = 5_000_000_000  # A longer gap between two batches counts as a restart.
 
 Poisoned = dict[tuple[str, int], str]  # By topic and offset: why the core failed on a record.
 
@@ -80,7 +81,8 @@ class Decider:
             self._handle(record, now_ns, outbox)
         machine.note_unread(_first_sent_ms(left, requests) or unread_ms)
         deadline_ns, now_ns = machine.next_deadline_ns(), self._clock()
-        if deadline_ns is not None and deadline_ns <= now_ns:
+        # After a pause or a jump of the clock, the next batch must first renew the leases.
+        if deadline_ns is not None and deadline_ns <= now_ns <= began_ns + UNHEARD_NS:
             machine.tick(now_ns, outbox)
         self._seal(outbox, {**offsets, **{each.topic: each.offset for each in reversed(left)}})
         return outbox, left

@@ -8,7 +8,7 @@ from typing import Final
 import structlog
 from aiokafka import AIOKafkaProducer
 
-from rackfit_bus.deciding.decider import Decider
+from rackfit_bus.deciding.decider import UNHEARD_NS, Decider
 from rackfit_bus.deciding.outbox import Outbox
 from rackfit_bus.deciding.service import Service
 from rackfit_bus.kafka.clients import REQUEST_TIMEOUT_S
@@ -24,7 +24,6 @@ from rackfit_proto.units import SECOND_NS
 # An idle service commits too, or it would never learn that it was fenced or that Kafka is gone.
 _HEARTBEAT_S: Final = 3.0
 _WATCHED_HEARTBEAT_S: Final = 0.5  # It spares a standby the need to call the roll.
-_PAUSE_S: Final = 2.0
 _SLOWEST_BYTES_A_SECOND: Final = 2 << 20
 
 log = structlog.get_logger()
@@ -61,7 +60,7 @@ class Leader:
         self._metrics.lead(self._decider.machine, self._decider.term)
         await enter(Phase.ACTIVE)
         log.info("ready", term=self._decider.term)
-        stall, listened_at, next_look = None, time.time(), 0.0
+        stall, listened_ns, next_look = None, time.time_ns(), 0.0
         while True:
             if followed and time.monotonic() >= next_look:
                 await inbox.follow(followed)
@@ -70,8 +69,8 @@ class Leader:
             if self._wait_s() <= 0:  # A lease may be about to run out, with its report unread.
                 await inbox.look_for_unread()
             # Kafka was away, or this process was paused: nobody could be heard, as in a restart.
-            unheard = bool(stall) or time.time() - listened_at > _HEARTBEAT_S + _PAUSE_S
-            listened_at = time.time()
+            unheard = bool(stall) or time.time_ns() - listened_ns > UNHEARD_NS
+            listened_ns = time.time_ns()
             if stall != (stall := inbox.stall()):
                 await enter(Phase.STALLED if stall else Phase.ACTIVE)
                 if stall:
