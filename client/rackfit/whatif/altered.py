@@ -48,7 +48,7 @@ class Altered:
         for order, heard_ns, event in self._baseline.fixed_events():
             if self._change or self._nodes.added:
                 self._change_until(heard_ns, order - 1)
-            engine.catch_up(heard_ns, order)
+            engine.catch_up(heard_ns, order, event.backlogSeconds)
             self._take_recorded(event)
         engine.override(NO_LEASES)
         self._change_until(before.end_ns, LAST_IN_ITS_INSTANT)

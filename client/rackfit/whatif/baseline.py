@@ -43,13 +43,17 @@ class Baseline:
         self._spool, self._since_ns, self._engine = spool, since_ns, Engine()
         self.start: Start | None = None
         self.recorder: Recorder
-        self._spooled = 0
+        self._spooled = self._backlog_s = 0
 
     def take(self, event: Event) -> None:
         engine = self._engine
         if event.HasField("snapshot") or not (self.start or self._begins_at(event)):
             engine.apply(event)
             return
+        if event.backlogSeconds != self._backlog_s:
+            # Not every event is kept, and each lease must fall due under the same backlog again.
+            self._keep(tick_at(engine.placer.now_ns, self._backlog_s), engine.placer.now_ns)
+            self._backlog_s = event.backlogSeconds
         engine.events += 1
         heard_ns = engine.heard_until(event)
         engine.catch_up(heard_ns, engine.events, event.backlogSeconds)
