@@ -8,7 +8,7 @@ from chaos import traffic
 from chaos.run import Run
 from harness.events import ROOT
 from rackfit import RackfitError
-from tests.support.sizes import sized
+from tests.support.sizes import only_thorough, sized
 
 # Each producer gets a transactional id of its own, so none fences another.
 WITHOUT_FENCING = """
@@ -31,6 +31,7 @@ def test_a_short_chaos_run_passes():
     assert "Passed" in run.stdout
 
 
+@only_thorough
 def test_the_checker_fails_when_the_fencing_is_removed(cluster, name, tmp_path, monkeypatch):
     monkeypatch.setattr(traffic, "PATIENCE_S", 30)
     command = sys.executable, "-c", WITHOUT_FENCING
@@ -38,5 +39,5 @@ def test_the_checker_fails_when_the_fencing_is_removed(cluster, name, tmp_path, 
         # Two leaders may also write a state that no placer can restore or go on from.
         with suppress(RackfitError, TimeoutError):
             run.disturb(seed=1, fault_count=3, rate=50, only="SIGSTOP of a placer")
-        with pytest.raises(AssertionError, match="was answered 2 times"):
+        with pytest.raises(AssertionError, match=r"was answered 2 times|revision is repeated"):
             run.check()

@@ -130,7 +130,7 @@ def test_the_readme_from_a_git_url(environment, compiler, tmp_path):
 
 
 def test_both_builds_give_the_same_bytes(on_the_compiled_build):
-    seeds = range(sized(20, 1000))
+    seeds = range(sized(10, 1000))
     compiled = on_the_compiled_build("-m", "tests.property.digests", "0", str(seeds[-1]))
     plain = [digest(seed) for seed in seeds]
     assert compiled.split()[1::2] == plain

@@ -63,6 +63,7 @@ def test_each_task_gets_one_answer_and_it_is_replays(workload, tmp_path):
         check(client, client.take_replies(len(tasks)), workload)
 
 
+@only_thorough  # The short chaos run kills both services too.
 def test_killing_each_service_midway_loses_and_doubles_nothing(workload, own_broker, tmp_path):
     nodes, tasks, _ = workload
     bootstrap, changes = own_broker.cluster.bootstrap, 3000

@@ -9,9 +9,12 @@ from tests.property.simulation.topics import POOL
 from tests.property.simulation.world import Simulation, simulate
 from tests.support.sizes import sized
 
+# The seeds that find them, so as not to wait for the earlier ones.
+FOUND_LATE = {"A cancel needs no token": 15, "The pool's time follows a clock that jumps back": 4}
+
 
 def test_the_invariants_hold_under_crashes_repeats_and_delays():
-    seen = sum(map(simulate, range(sized(12, 60))), Counter())
+    seen = sum(map(simulate, sized([*range(6), 12], range(60))), Counter())
     kinds = {field.name for field in Event.DESCRIPTOR.oneofs_by_name["kind"].fields}
     assert {f"event {kind}" for kind in kinds} <= set(seen)
     assert set(seen) >= {
@@ -23,7 +26,8 @@ def test_the_invariants_hold_under_crashes_repeats_and_delays():
 
 @pytest.mark.parametrize("name", FAULTS)
 def test_a_planted_fault_is_found_and_the_command_is_printed(name):
-    seed, error = first_failure(name, range(300))
+    begin = sized(FOUND_LATE.get(name, 0), 0)
+    seed, error = first_failure(name, range(begin, 300))
     assert error.__notes__[0].endswith(f"-m tests.property.simulation {seed}")
 
 

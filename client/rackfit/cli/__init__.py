@@ -10,6 +10,7 @@ and `errors` turns an error into a sentence and an exit status. Text that a user
 through `rackfit.terminal`, so that it cannot forge a line or control the terminal.
 """
 
+import sys
 from typing import Annotated, Any, Final
 
 import typer
@@ -205,7 +206,18 @@ def _hide_types_of_switches(flags: list[Any]) -> None:
             flag.metavar = ""
 
 
-app = typer.Typer(
+class _App(typer.Typer):
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        """Typer builds every command's parser, which is a fifth of a short command's time."""
+        if not (arguments or options.get("args")) and sys.argv[1:]:
+            every, wanted = self.registered_commands, sys.argv[1]
+            named = [each for each in every if str(each.name).split()[0] == wanted]
+            if named or any(each.name == wanted for each in self.registered_groups):
+                self.registered_commands = named
+        return super().__call__(*arguments, **options)
+
+
+app = _App(
     cls=_Rackfit,
     help="Placement and quota for shared CPU and GPU fleets, on Apache Kafka.",
     epilog="Each flag has a variable too: --gpu-model is RACKFIT_GPU_MODEL.",
