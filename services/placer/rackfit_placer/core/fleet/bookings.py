@@ -137,8 +137,12 @@ class Bookings:
             if (names := Plan(shape, allowances).nodes_left()) is None:
                 return self._fits_idle(counting.unlimited(self.idle, shape, allowances).shape)
             idle = self.idle
-            nodes = [idle.by_name[name] for name in names if name in idle.by_name]
-            return any(idle.passes(shape, n) and suits(shape, allowances, n) for n in nodes)
+            return any(
+                (node := idle.by_name.get(name))
+                and idle.passes(shape, node)
+                and suits(shape, allowances, node)
+                for name in names
+            )
         fixed: Any = tuple(map(Allowance.fixed, allowances))
         return self._fits_idle_within(shape, allowances=fixed)
 

@@ -199,7 +199,7 @@ class NodeFilter(NamedTuple):
             and not (self.lacks_image and node.needs_image)
             and not (self.shares_card and node.whole_cards_only)
             and not (node.taints and self.barring_taints(node))
-            and all(condition.passes(node) for condition in self.conditions)
+            and (not self.conditions or all(each.passes(node) for each in self.conditions))
             and (self.cards is None or _has_card(node, self.cards))
         )
 
@@ -210,7 +210,11 @@ class NodeFilter(NamedTuple):
 
 def _has_card(node: Description, wanted: CardFilter) -> bool:
     kinds = node.slice_kinds if wanted.profile else node.cards
-    return any(kind and wanted.accepts(kind) for kind in kinds)
+    last = None  # Most nodes have cards of one kind, which need be judged only once.
+    for kind in kinds:
+        if kind and kind != last and wanted.accepts(last := kind):
+            return True
+    return False
 
 
 # It passes every node that an operator or a lease has not closed.

@@ -1,5 +1,6 @@
 """All the rooms of one pool, wired together."""
 
+from collections.abc import Sequence
 from typing import Final
 
 from rackfit_placer.core.fleet.bookings import Bookings, NodeChange
@@ -9,6 +10,7 @@ from rackfit_placer.core.model.changes import (
     RESERVATIONS_CHANGED,
     Changes,
 )
+from rackfit_placer.core.model.placement import Placement
 from rackfit_placer.core.model.request import Shape
 from rackfit_placer.core.policies.learning import Learned
 from rackfit_placer.core.policies.names import POLICIES
@@ -36,7 +38,9 @@ class Pool:
         self.edition = EDITION
         self.tasks = Tasks(self.changes)
         self.bookings = Bookings(self.changes, self._node_changed)
-        self.quota = Quota(self.changes, self.clock, self.settings, self.bookings.fleet)
+        self.quota = Quota(
+            self.changes, self.clock, self.settings, self.bookings.fleet, self._scope_spread
+        )
         self.queue = Queue(self.changes, self.clock, PoolOrder(self.quota))
         self.reservations = Reservations(
             self.changes, self.clock, self.bookings, self.quota, self.queue
@@ -94,6 +98,11 @@ class Pool:
             self.may_resume = bool(self.suspended)
         if gained_room and self.quota.sharing.is_on and any(map(self._may_lend_cards, node.tasks)):
             self.changes.announce(BORROWING_GREW)
+
+    def _scope_spread(self, placements: Sequence[Placement]) -> None:
+        for each in placements if self.queue.has_any_at_node_limits else ():
+            if node := self.bookings.fleet.by_name.get(each.node):
+                self.queue.room_gained(node)
 
     def _may_lend_cards(self, task: Task) -> bool:
         """Whether a claimant could have its cards, together with room that is free beside them."""

@@ -193,6 +193,10 @@ class Queue:
         """These wake only for the nodes whose plans change, so the plans must be kept current."""
         return ORDER_CHANGED in self._listeners
 
+    @property
+    def has_any_at_node_limits(self) -> bool:
+        return self._wanting_room.has_any_within_scopes
+
     def node_described(self, idle_node: Node) -> None:
         for wait_list, wanted in self._wanting_node.items():
             if wanted.suits(idle_node):

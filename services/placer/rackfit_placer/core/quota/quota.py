@@ -1,6 +1,6 @@
 """A pool's quota. Every change to what a scope holds or has spent is a method here."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from operator import attrgetter
@@ -54,7 +54,15 @@ class Stamp:
 
 
 class Quota:
-    def __init__(self, changes: Changes, clock: Clock, settings: Settings, fleet: Fleet) -> None:
+    def __init__(
+        self,
+        changes: Changes,
+        clock: Clock,
+        settings: Settings,
+        fleet: Fleet,
+        on_spread: Callable[[Sequence[Placement]], None],
+    ) -> None:
+        self._on_spread = on_spread
         self._changes, self._clock, self._settings = changes, clock, settings
         self.rules = Catalogue()
         self.scopes = QosScopes()
@@ -279,6 +287,7 @@ class Quota:
             scope.count(charge, 1, factor)
             if len(scope.nodes) > node_count:
                 self._changes.announce(scope.spread)
+                self._on_spread(placements)
         self._share(task, charge, 1)
         self._changes.announce(ANYTHING)
         if task.placements:

@@ -30,15 +30,14 @@ def first_opening(
     index = 0
     while (opening := openings.at(index)) and (not best or opening.rank < best[0]):
         index += 1
-        if head.allowances and not plan.affords_node(opening.node):
-            continue
         tries, (_, avoided, name) = _tries_of(openings, opening, terms, ahead), opening.rank
         while tries.at < len(tries.moments):
             rank = tries.moments[tries.at], avoided, name
             if best and best[0] < rank:
                 break
             guard.moment = rank[0]
-            tries.found = tries.found or _placement_at(fleet, opening, plan, rank[0])
+            if not tries.found and guard.may_fit(opening.node):
+                tries.found = _placement_at(fleet, opening, plan, rank[0])
             if tries.found:
                 best = rank, tries.found
                 break

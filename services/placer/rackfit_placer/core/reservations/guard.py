@@ -104,14 +104,27 @@ class AroundHeads:
     def touches(self, node: Node) -> bool:
         return node.name in self._ahead.by_node
 
+    def may_fit(self, node: Node) -> bool:
+        """By sums alone, and before any trial. The heads before it often leave too little."""
+        fleet, shape, ahead = self._fleet, self._shape, self._ahead
+        if not (here := ahead.by_node.get(node.name)):
+            return True
+        return ahead.leaves_enough_at(node, self.moment, shape) and all(
+            ahead.leaves_enough(fleet, node, head, shape) for head in self._coming(here)
+        )
+
+    def _coming(self, here: Sequence[Reservation]) -> list[Reservation]:
+        """The heads that would start while it runs."""
+        moment, end_ns = self.moment, end_of(self.moment, self._time_limit_s)
+        return [h for h in here if h.until and h.until > moment and end_ns > h.start_ns]
+
     def __call__(
         self, node: Node, allowed: KindTest | None = None, order: CardOrder | None = None
     ) -> Placement | None:
         fleet, shape, ahead, moment = self._fleet, self._shape, self._ahead, self.moment
         if not (here := ahead.by_node.get(node.name)):
             return node.placement(shape, allowed, order)
-        end_ns = end_of(moment, self._time_limit_s)
-        coming = [h for h in here if h.until and h.until > moment and end_ns > h.start_ns]
+        coming = self._coming(here)
         if not all(ahead.leaves_enough(fleet, node, head, shape) for head in coming):
             return None
         for among in _card_choices(node, shape, coming):

@@ -19,6 +19,7 @@ from rackfit_placer.core.tasks.task import NEVER, EndKey
 
 # Lower is better: a moment, whether the node has a taint that the shape would rather avoid, a name.
 Rank = tuple[EndKey, bool, str]
+Among = frozenset[str] | None  # The only nodes that a limit on nodes allows, if one is reached.
 
 _AFTER_ALL: Final[EndKey] = (NEVER + 1, 0, 0)
 _ENDS_A_STEP: Final = 8
@@ -43,17 +44,20 @@ class Opening:
 
 
 class Openings:
-    def __init__(self, bookings: Bookings, shape: Shape, by_instants: bool) -> None:
+    def __init__(self, bookings: Bookings, shape: Shape, by_instants: bool, among: Among) -> None:
         self._bookings, self._shape, self._by_instants = bookings, shape, by_instants
+        self._among = among
         self._choosy = shape.choosy().filter
         self._by_node: dict[Node, Opening | None] = {}  # Every node that opens by the horizon.
         self._in_order: list[tuple[Rank, Opening]] = []
-        self._horizon = NOW
+        self._horizon = NOW if among is None else _AFTER_ALL
         self.changes_seen = 0
         fleet = bookings.fleet
-        self.mend(
-            [fleet.nodes[row] for row in fleet.rows_with_room(shape, fleet.passing(shape)).tolist()]
-        )
+        if among is None:
+            rows = fleet.rows_with_room(shape, fleet.passing(shape))
+        else:
+            rows = (fleet.only(among) & fleet.passing(shape)).nonzero()[0]
+        self.mend([fleet.nodes[row] for row in rows.tolist()])
 
     @property
     def size(self) -> int:
@@ -68,6 +72,8 @@ class Openings:
 
     def mend(self, changed: list[Node]) -> None:
         for node in dict.fromkeys(changed):
+            if self._among is not None and node.name not in self._among:
+                continue
             if old := self._by_node.get(node):
                 del self._in_order[bisect_left(self._in_order, (old.rank,))]
             self._add(node)
@@ -115,7 +121,7 @@ class OpeningsByShape:
 
     def __init__(self, bookings: Bookings) -> None:
         self._bookings = bookings
-        self._by_shape: dict[tuple[Shape, bool], Openings] = {}
+        self._by_shape: dict[tuple[Shape, bool, Among], Openings] = {}
         self._changed: list[Node] = []
 
     def note_change(self, node: Node) -> None:
@@ -128,16 +134,17 @@ class OpeningsByShape:
         self._by_shape.clear()
         self._changed.clear()
 
-    def of(self, shape: Shape, by_instants: bool) -> Openings:
-        openings, changed = self._by_shape.pop((shape, by_instants), None), self._changed
+    def of(self, shape: Shape, by_instants: bool, among: Among) -> Openings:
+        key = shape, by_instants, among
+        openings, changed = self._by_shape.pop(key, None), self._changed
         # After many changes, to begin again is less work than to mend.
         if openings and len(changed) - openings.changes_seen <= openings.size + _ENDS_A_STEP:
             openings.mend(changed[openings.changes_seen :])
         else:
-            openings = Openings(self._bookings, shape, by_instants)
+            openings = Openings(self._bookings, *key)
         others, most = self._by_shape, _CACHED_FLEETS * len(self._bookings.fleet.nodes)
         while len(others) >= _CACHED_SHAPES or sum(each.size for each in others.values()) > most:
             del others[next(iter(others))]
-        self._by_shape[shape, by_instants] = openings  # The least recently used comes first.
+        self._by_shape[key] = openings  # The least recently used comes first.
         openings.changes_seen = len(changed)
         return openings

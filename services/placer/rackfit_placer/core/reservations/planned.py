@@ -11,7 +11,7 @@ from rackfit_placer.core.fleet.victim_index import most_freed
 from rackfit_placer.core.model.cards import CardKind, card_resources
 from rackfit_placer.core.model.placement import Placement
 from rackfit_placer.core.model.request import Shape
-from rackfit_placer.core.tasks.task import EndKey, Reservation
+from rackfit_placer.core.tasks.task import EndKey, Reservation, Task
 
 
 class Planned(NamedTuple):
@@ -38,22 +38,32 @@ class Planned(NamedTuple):
         Most tasks that are refused are refused by this, which spares them several trials.
         """
         assert head.until
+        gone = [t for t in node.tasks if head.outlasts(t) and (t, node) not in fleet.evicted]
+        return self._adds_up(node, head.until, gone, shape, head.task.request.shape)
+
+    def leaves_enough_at(self, node: Node, moment: EndKey, shape: Shape) -> bool:
+        """Whether, by sums alone, a member of that shape could start at that moment."""
+        gone = [task for task in node.tasks if not task.end_key or task.end_key <= moment]
+        return self._adds_up(node, moment, gone, shape, shape)
+
+    def _adds_up(
+        self, node: Node, moment: EndKey, gone: list[Task], added: Shape, last: Shape
+    ) -> bool:
+        """Only what the `last` to come asks for can be lacking."""
         if any(node.description.lends) or any(node.lent):  # Lent room is counted apart.
             return True
-        cpu, memory, own = node.free[0] - shape.cpu, node.free[1] - shape.memory, shape.cards
+        cpu, memory, own = node.free[0] - added.cpu, node.free[1] - added.memory, added.cards
         cards = sum(node.cards.free_milli) - (own.cards * own.milli if own else 0)
-        for task, placements in node.tasks.items():
-            if head.outlasts(task) and (task, node) not in fleet.evicted:
-                freed = most_freed(task.request.shape, placements)
-                cpu, memory, cards = cpu + freed[0], memory + freed[1], cards + freed[2]
+        for task in gone:
+            freed = most_freed(task.request.shape, node.tasks[task])
+            cpu, memory, cards = cpu + freed[0], memory + freed[1], cards + freed[2]
         for each in self.by_node[node.name]:
-            if each.is_under_way(head.until):
+            if each.is_under_way(moment):
                 wants, members = each.task.request.shape, len(each.by_node[node.name])
                 cpu, memory = cpu - members * wants.cpu, memory - members * wants.memory
                 cards -= members * wants.cards.cards * wants.cards.milli if wants.cards else 0
-        wants = head.task.request.shape
-        lacks_cards = wants.cards and wants.cards.milli and cards < 0
-        return not ((wants.cpu and cpu < 0) or (wants.memory and memory < 0) or lacks_cards)
+        lacks_cards = last.cards and last.cards.milli and cards < 0
+        return not ((last.cpu and cpu < 0) or (last.memory and memory < 0) or lacks_cards)
 
     def can_start(
         self, fleet: Fleet, node: Node, head: Reservation, preemptors: Iterable[Reservation] = ()

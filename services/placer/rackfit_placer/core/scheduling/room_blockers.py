@@ -130,11 +130,15 @@ class NoRoom(AfterAttempt):
         shortage, fits_idle = self._proof
         if not shortage:
             return self._behind_passers() or [ANYTHING]
-        shape = shortage.shape
-        room: Wake = NodeFor(partial(suits, shape, ()))
-        if fits_idle:
-            room = RoomFor(Size.of(shape), partial(suits, shape, shortage.allowances))
-        return room, *shortage.quota, *(breach.scope.spread for breach, _ in shortage.node_limits)
+        shape, limits = shortage.shape, shortage.node_limits
+        spreads = [breach.scope.spread for breach, _ in limits]
+        if not fits_idle:
+            return NodeFor(partial(suits, shape, ())), *shortage.quota, *spreads
+        reached = [breach.scope for breach, each in limits if not each.amount]
+        # A node that joins the scope is offered to these in turn, which spares waking them all.
+        within = reached[0] if reached and shape.members == 1 else None
+        room = RoomFor(Size.of(shape, within), partial(suits, shape, shortage.allowances))
+        return room, *shortage.quota, *([] if within else spreads)
 
     def _behind_passers(self) -> list[Wake]:
         """Its limits count otherwise than anyone else's, so it has a wait list to itself."""
