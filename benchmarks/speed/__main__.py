@@ -35,6 +35,8 @@ def through_kafka(results, parts, peer, bootstrap, folder):
     if "lives" in parts:
         what = "Tasks a second that come, wait, start and finish; kube-scheduler's placements"
         results.ratio(what, live.lives(bootstrap, folder), peer[0], at_least=8)
+        shallow = live.lives(bootstrap, folder, "--reserve-depth=1")
+        results.ratio("The same with `--reserve-depth 1`", shallow, peer[0], at_least=8)
     if "latency" in parts:
         results.latencies = live.latencies(bootstrap, folder)
         tails = (1000 * each[len(each) * 99 // 100] for each in results.latencies)

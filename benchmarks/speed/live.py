@@ -134,9 +134,9 @@ def throughput(bootstrap, folder):
         return rate, cpu_s, pool.process.memory_info().rss
 
 
-def lives(bootstrap, folder, rounds=12, at_once=500):
+def lives(bootstrap, folder, *flags, rounds=12, at_once=500):
     """Tasks a second that are submitted, wait, start and finish, on a fleet that stays full."""
-    with live_pool(bootstrap, folder) as pool:
+    with live_pool(bootstrap, folder, *flags) as pool:
         rng, running, placed = random.Random(1), [], []
 
         def exchange(events):

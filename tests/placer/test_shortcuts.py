@@ -87,6 +87,7 @@ def all_replies():
     written = a_loan_that_would_provoke_a_reclaim, a_loan_in_a_large_pool_that_is_nearly_full
     runs = [
         *product(sized([1, 6], range(7)), drawn),
+        *sized([(0, traffic_under_card_quotas)], []),  # A newcomer comes just after a new minute.
         *product(sized([2], range(3)), [traffic_between_racks]),
         *product(sized([0], range(4)), [a_crowd_at_its_limits]),
         *product([0], written),

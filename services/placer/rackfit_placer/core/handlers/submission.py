@@ -97,9 +97,10 @@ def _admit(pool: Pool, sent: ServerRequest, task: Task) -> Why | None:
         _start_array(pool, task, wanted, request)
         return None
     occupancy.accept(pool, task, request)
-    # New prices change how a gang chooses, and a new user changes everyone's fair-share factor.
     repriced = not task.inline and _learn_from(pool, request)
-    if repriced or pool.quota.fair_share.users[request.user].tasks == 1:
+    # New prices change how a gang chooses, and a new user changes everyone's fair-share factor.
+    # A new minute can have woken tasks too, and those have no room reserved until they are tried.
+    if repriced or pool.quota.fair_share.users[request.user].tasks == 1 or pool.queue.first_woken():
         run_pass(pool)
     if search:
         return _start_inline(pool, task, search)
