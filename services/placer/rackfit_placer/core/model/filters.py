@@ -212,8 +212,9 @@ def _has_card(node: Description, wanted: CardFilter) -> bool:
     kinds = node.slice_kinds if wanted.profile else node.cards
     last = None  # Most nodes have cards of one kind, which need be judged only once.
     for kind in kinds:
-        if kind and kind != last and wanted.accepts(last := kind):
+        if kind and kind != last and wanted.accepts(kind):
             return True
+        last = kind
     return False
 
 

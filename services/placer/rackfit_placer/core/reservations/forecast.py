@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from rackfit_placer.core.fleet.bookings import Bookings, NodeChange
 from rackfit_placer.core.fleet.node import Node
-from rackfit_placer.core.fleet.plan import Plan, suits
+from rackfit_placer.core.fleet.plan import suits
 from rackfit_placer.core.fleet.trial import Trial, Victim
 from rackfit_placer.core.fleet.victim_index import most_freed
 from rackfit_placer.core.model.request import Shape
@@ -38,10 +38,7 @@ class Forecast:
         while head.reserves:
             barred = head if shape is head.shape else head._replace(shape=shape)
             if is_alone(shape):
-                names = Plan(shape, head.allowances).nodes_left()
-                opening = openings.of(
-                    shape, by_instants, None if names is None else frozenset(names)
-                )
+                opening = openings.within(shape, head.allowances, by_instants)
                 found = first_opening(self._fleet, opening, barred, ahead)
             else:
                 walk = Walk(bookings, barred, preemptors, ahead, by_instants)

@@ -5,14 +5,16 @@ it. It changes only with its own node. The tasks' ends are read only as far as a
 """
 
 from bisect import bisect_left, insort
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Final
 
+from rackfit_placer.core.fleet import counting
 from rackfit_placer.core.fleet.bookings import Bookings
 from rackfit_placer.core.fleet.node import Node
+from rackfit_placer.core.fleet.plan import Plan
 from rackfit_placer.core.fleet.room import that_may_fit
 from rackfit_placer.core.fleet.victim_index import most_freed
-from rackfit_placer.core.model.placement import Placement
+from rackfit_placer.core.model.placement import Allowance, Placement
 from rackfit_placer.core.model.request import Shape
 from rackfit_placer.core.reservations.walk import NOW, lacks_of, whole_instant
 from rackfit_placer.core.tasks.task import NEVER, EndKey
@@ -134,8 +136,12 @@ class OpeningsByShape:
         self._by_shape.clear()
         self._changed.clear()
 
-    def of(self, shape: Shape, by_instants: bool, among: Among) -> Openings:
-        key = shape, by_instants, among
+    def within(self, shape: Shape, allowances: Sequence[Allowance], by_instants: bool) -> Openings:
+        """It leaves out the nodes and the kinds of card that the limits rule out."""
+        names = Plan(shape, allowances).nodes_left()
+        if allowances:
+            shape = counting.unlimited(self._bookings.fleet, shape, allowances).shape
+        key = shape, by_instants, None if names is None else frozenset(names)
         openings, changed = self._by_shape.pop(key, None), self._changed
         # After many changes, to begin again is less work than to mend.
         if openings and len(changed) - openings.changes_seen <= openings.size + _ENDS_A_STEP:
