@@ -126,7 +126,7 @@ def serve(
     pool: PoolName = "default",
     failover_seconds: Annotated[
         float, duration("--failover-seconds", "A silent leader is replaced after so long.", 1)
-    ] = 2.25,
+    ] = 2.0,
     skip_lost_input: Annotated[
         bool, option("--skip-lost-input", "Go on though retention deleted unread records.")
     ] = False,

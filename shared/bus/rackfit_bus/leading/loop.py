@@ -34,7 +34,7 @@ log = structlog.get_logger()
 
 @dataclass(frozen=True)
 class LoopOptions:
-    failover_s: float = 2.25
+    failover_s: float = 2.0
     skip_lost_input: bool = False
     reply_topics: Sequence[str] = ()
 
