@@ -44,7 +44,9 @@ class Inbox:
         feeds: Sequence[TopicReader],
         probe: AIOKafkaConsumer,
         open_followed: Callable[[str], Awaitable[TopicReader]],
+        began_at: Mapping[str, int],
     ) -> None:
+        self._began_at = began_at
         self._requests = requests
         self._feeds = feeds
         self._followed: dict[str, TopicReader] = {}
@@ -57,7 +59,8 @@ class Inbox:
         self._last_sent_ms = 0  # Of the requests that were taken.
 
     def offsets(self) -> dict[str, int]:
-        return {reader.topic: reader.next_offset for reader in self._readers}
+        """A followed topic that has not been opened yet keeps the offset that it had."""
+        return {**self._began_at, **{each.topic: each.next_offset for each in self._readers}}
 
     async def follow(self, pattern: re.Pattern[str]) -> None:
         for topic in sorted(await self._probe.topics()):
@@ -155,7 +158,7 @@ async def open_inbox(
             reader = open_reader(cluster, topic, offsets.get(topic), rewind=True)
             return await stack.enter_async_context(reader)
 
-        yield Inbox(readers[0], readers[1:], probe, open_followed)
+        yield Inbox(readers[0], readers[1:], probe, open_followed, offsets)
 
 
 async def _log_losses(probe: AIOKafkaConsumer, readers: Sequence[TopicReader]) -> None:
