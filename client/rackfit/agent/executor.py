@@ -205,7 +205,7 @@ class Executor:
     def _must_wait_for_cards(self, run: Run) -> bool:
         """A node that was lost comes back empty, though a gang may still be stopping on it."""
         leaving = (each for each in self._runs.values() if each.is_stopping_gang)
-        return any(each.alive() and each.cards() & run.cards() for each in leaving)
+        return any(each.cards() & run.cards() and each.alive() for each in leaving)
 
     def _warn_once(self, message: str) -> None:
         if message not in self._warned:

@@ -122,13 +122,12 @@ class RoomWaiters(Generic[_W]):
             if start != offer.start:  # It has begun again since.
                 continue
             size, waiters = offer.size, self._waiters.lists.get(offer.size)
-            nodes = [node for node in offer.nodes if _has_sums(size, node)] if waiters else []
-            index = waiters.bisect_left((start,)) if waiters and nodes else 0  # type: ignore[arg-type]
-            if not (waiters and nodes) or index == len(waiters):
+            nodes = [node for node in offer.nodes if _has_sums(size, node)]
+            if not waiters or not nodes or waiters[-1][0] < start:
                 del self._offers[size]
                 offer.start = None
                 continue
-            sort_key, waiter = waiters[index]
+            sort_key, waiter = waiters[waiters.bisect_left((start,))]  # type: ignore[arg-type]
             if sort_key > start:
                 self._go_on(offer, sort_key)
                 continue
